@@ -1,0 +1,42 @@
+"""Every error that feedback-store raises on purpose. Each message names the cause and what to do."""
+
+
+class FeedbackStoreError(Exception):
+    """The base of all our errors. The CLI prints the message and exits with 1."""
+
+
+class UsageError(FeedbackStoreError):
+    """A wrong setting, filter or argument. The CLI exits with 2."""
+
+
+class NotFoundError(FeedbackStoreError):
+    """No record has that id."""
+
+
+class InputError(FeedbackStoreError):
+    """A log or an export that cannot be read."""
+
+
+class StoreError(FeedbackStoreError):
+    """The store cannot be opened, read or written."""
+
+
+class TrainerError(FeedbackStoreError):
+    """The trainer cannot be used."""
+
+
+class TrainerUnavailableError(TrainerError):
+    """Raised by a trainer that provably did nothing with a call, and may work later."""
+
+
+class HeldError(FeedbackStoreError):
+    """A pause or a hold keeps replay off the model."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for an error, ours or anyone's."""
+    if isinstance(error, FeedbackStoreError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,66 @@
+"""What the scheduler needs of a trainer. It makes one call at a time, never inside a transaction."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, runtime_checkable
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What a trainer is doing now."""
+
+    busy: bool = False
+    steps: int | None = None
+    """Rises with work done. A fall means that the trainer restarted."""
+    conflict: bool = False
+    """The trainer replays feedback by itself, so we must not."""
+    can_score: bool = True
+    """False if `score` exists but this version of the trainer cannot serve it."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One training step to take. `objective` and `samples` are the spec."""
+
+    replay_id: str
+    feedback_id: str
+    objective: str
+    samples: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of a replay.
+
+    `enqueued` with a `batch_id` stays in flight until the log, or the trainer's `outcome`, settles it.
+    Without one it is final.
+    """
+
+    state: Literal["enqueued", "trained", "failed", "refused", "unknown"]
+    batch_id: str | None = None
+    loss: float | None = None
+    error: str | None = None
+
+
+@runtime_checkable
+class Trainer(Protocol):
+    def activity(self) -> Activity:
+        """Called on each tick. Raise TrainerUnavailableError if the trainer is down."""
+
+    def train(self, replay: Replay, /) -> Outcome:
+        """Take one replay. TrainerUnavailableError counts as `refused`, any other exception as `unknown`."""
+
+
+@runtime_checkable
+class Reporter(Protocol):
+    """Optional, for a trainer that finishes later and writes no `train_step` line."""
+
+    def outcome(self, batch_id: str, /) -> Outcome | None:
+        """`trained` or `failed`, or None while the batch is still running."""
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """Optional, for the `forgotten` strategy."""
+
+    def score(self, prompt: str, response: str, /) -> float:
+        """The share of the response's tokens that greedy decoding would pick. 1.0 means the model has it."""
