@@ -1,0 +1,129 @@
+"""The adapter folder: PEFT's two files, and the optimizer's state beside them.
+
+A save commits with one rename. The optimizer's state goes first, to a file named for its step. The weights then replace
+the old ones, and their header holds that step and the KTO baseline. So the weights on disk always name the optimizer
+file that belongs to them, and that file is always whole.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+
+from feedback_store.errors import TrainerError, describe
+
+CONFIG_FILE = "adapter_config.json"
+WEIGHTS_FILE = "adapter_model.safetensors"
+OPTIMIZER_FILE = "optimizer-{step}.safetensors"
+PARTIAL_FILE = ".feedback-store.partial"
+HEADER_KEY = "feedback_store"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    kto_baseline: float
+    config: dict[str, Any]
+    weights: dict[str, torch.Tensor]
+    optimizer: dict[str, torch.Tensor]
+
+
+class AdapterFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def load(self) -> Checkpoint | None:
+        """The last checkpoint saved, or None if there has been none."""
+        try:
+            if not self.path.exists():
+                return None
+            with self._locked():
+                progress = self._read_progress()
+                if progress is None:
+                    return None
+                return Checkpoint(
+                    step=progress["step"],
+                    kto_baseline=progress["kto_baseline"],
+                    config=dict(json.loads((self.path / CONFIG_FILE).read_bytes())),
+                    weights=safetensors.torch.load((self.path / WEIGHTS_FILE).read_bytes()),
+                    optimizer=safetensors.torch.load(self._optimizer_path(progress["step"]).read_bytes()),
+                )
+        except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+            raise TrainerError(f"cannot read the adapter in {self.path}: {describe(error)}") from error
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Store the step that follows the one on disk. If this raises, the one on disk still stands."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._locked() as folder:
+                progress = self._read_progress()
+                if progress is not None and progress["step"] != checkpoint.step - 1:
+                    raise TrainerError(f"another process has trained the adapter in {self.path}; give each its own")
+                try:
+                    self._write(checkpoint, folder, first=progress is None)
+                except OSError:
+                    self._remove_all_but(progress["step"] if progress else 0)
+                    raise
+                # The save is committed, so a failure from here on must not be reported as a failed save.
+                with suppress(OSError):
+                    os.fsync(folder)
+                    self._remove_all_but(checkpoint.step)
+        except (OSError, SafetensorError) as error:
+            raise TrainerError(f"cannot save the adapter in {self.path}: {describe(error)}") from error
+
+    def _write(self, checkpoint: Checkpoint, folder: int, *, first: bool) -> None:
+        self._replace(self._optimizer_path(checkpoint.step), safetensors.torch.save(checkpoint.optimizer))
+        if first:
+            self.path.chmod(0o700)
+            self._replace(self.path / CONFIG_FILE, json.dumps(checkpoint.config, indent=2, default=sorted).encode())
+        os.fsync(folder)
+        progress = json.dumps({"step": checkpoint.step, "kto_baseline": checkpoint.kto_baseline})
+        header = {"format": "pt", HEADER_KEY: progress}
+        self._replace(self.path / WEIGHTS_FILE, safetensors.torch.save(checkpoint.weights, header))
+
+    def _replace(self, path: Path, content: bytes) -> None:
+        partial = self.path / PARTIAL_FILE
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+    def _read_progress(self) -> dict[str, Any] | None:
+        """The step and baseline on disk, or None if the folder is free to use. Refuses a folder that is not ours."""
+        names = {entry.name for entry in self.path.iterdir()} - {PARTIAL_FILE}
+        first_optimizer = self._optimizer_path(0).name
+        empty_or_killed_in_first_save: tuple[set[str], ...] = (set(), {first_optimizer}, {first_optimizer, CONFIG_FILE})
+        if names in empty_or_killed_in_first_save:
+            return None
+        if WEIGHTS_FILE in names:
+            with safe_open(self.path / WEIGHTS_FILE, framework="pt") as weights:
+                header = weights.metadata() or {}
+            if HEADER_KEY in header:
+                return dict(json.loads(header[HEADER_KEY]))
+        raise TrainerError(f"{self.path} is not empty and holds no adapter saved by feedback-store; choose another")
+
+    def _remove_all_but(self, step: int) -> None:
+        for path in (self.path / PARTIAL_FILE, *self.path.glob(OPTIMIZER_FILE.format(step="[0-9]*"))):
+            if path != self._optimizer_path(step):
+                path.unlink(missing_ok=True)
+
+    def _optimizer_path(self, step: int) -> Path:
+        return self.path / OPTIMIZER_FILE.format(step=step)
+
+    @contextmanager
+    def _locked(self) -> Iterator[int]:
+        folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield folder
+        finally:
+            os.close(folder)
