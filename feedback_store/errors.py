@@ -33,6 +33,10 @@ class HeldError(FeedbackStoreError):
     """A pause or a hold keeps replay off the model."""
 
 
+class MismatchError(FeedbackStoreError):
+    """The first difference that `verify` found."""
+
+
 def describe(error: BaseException) -> str:
     """One line for an error, ours or anyone's."""
     if isinstance(error, FeedbackStoreError):
