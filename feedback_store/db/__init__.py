@@ -1,0 +1,1 @@
+"""The SQLite file: connections, schema, ids, filters, locks and upgrades."""

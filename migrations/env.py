@@ -1,0 +1,30 @@
+"""Runs migrations inside the product's transaction or, from the alembic command, on `-x db=PATH`."""
+
+from pathlib import Path
+
+from alembic import context
+from sqlalchemy import Connection
+
+from feedback_store.db.engine import Database
+from feedback_store.db.schema import metadata
+
+
+def migrate(connection: Connection) -> None:
+    context.configure(
+        connection=connection,
+        target_metadata=metadata,
+        render_as_batch=True,
+        # The search index is a virtual table, which SQLAlchemy cannot describe.
+        include_name=lambda name, kind, _: kind != "table" or not str(name).startswith("fs_search"),
+    )
+    with context.begin_transaction():
+        context.run_migrations()
+
+
+if connection := context.config.attributes.get("connection"):
+    migrate(connection)
+else:
+    database = Database(Path(context.get_x_argument(as_dictionary=True).get("db", "feedback.db")))
+    database.create_file()
+    with database.transaction("BEGIN IMMEDIATE") as tx:
+        migrate(tx.connection)
