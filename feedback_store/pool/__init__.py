@@ -1,0 +1,1 @@
+"""All derived state: which records may be drawn, and the weighted draw."""
