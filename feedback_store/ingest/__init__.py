@@ -1,0 +1,1 @@
+"""From files to rows: which log a file is, its lines, and imports."""

@@ -1,0 +1,146 @@
+"""Imports an Open WebUI feedback export. Each rating becomes a `binary` record."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
+
+from ..config import first_problem
+from ..db.engine import Database
+from ..db.transaction import json_list
+from ..errors import InputError
+from ..records import MAX_LINE_BYTES, checksum, link_key
+from ..routing import verdict_of
+from . import own_log, tombstones
+
+MAX_EXPORT_BYTES = 2**30
+_RATINGS_PER_COMMIT = 1000
+_HOW = "export the feedback as JSON from Open WebUI's admin panel, under Evaluations"
+
+
+@dataclass
+class Imported:
+    ratings: int = 0
+    added: int = 0
+    without_conversation: int = 0  # of those added: kept, but there is nothing to train on
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+
+class _Message(_Model):
+    parent: str | None = Field(None, validation_alias="parentId")
+    role: str | None = None
+    content: Any = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):  # text beside images
+            return "\n".join(str(part["text"]) for part in self.content if isinstance(part, dict) and "text" in part)
+        text = self.content if isinstance(self.content, str) else ""
+        return _without_reasoning(text) if self.role == "assistant" else text
+
+
+class _Data(_Model):
+    rating: str | int | float | bool | None = None
+    comment: Any = None
+    reason: Any = None
+    model_id: Any = None
+
+
+class _Rating(_Model):
+    id: str
+    data: _Data | None
+    created_at: Any = None
+    updated_at: Any = None
+    message_id: str | None = Field(None, validation_alias=AliasPath("meta", "message_id"))
+    messages: dict[str, _Message] | None = Field(
+        None, validation_alias=AliasPath("snapshot", "chat", "chat", "history", "messages")
+    )
+
+    def line(self) -> dict[str, Any]:
+        data, ts = self.data or _Data(), self.updated_at or self.created_at
+        value = verdict_of(data.rating) or data.rating
+        comment = None if data.comment is None else str(data.comment)
+        turns = self._turns()
+        # Rows are edited in place, within the same second too, so the id alone names no revision.
+        revision = checksum(own_log.encode({"revision": [ts, value, comment or None]}))
+        line = {
+            "kind": "feedback",
+            "ts": ts,
+            "feedback_kind": "binary",
+            "import_id": f"open-webui:{self.id}:{revision:x}",
+            "response_id": self.message_id,
+            "value": value,
+            "critique": comment,
+            "reason": data.reason,
+            "model": data.model_id,
+        }
+        if [turn["role"] for turn in turns[-2:]] == ["user", "assistant"]:
+            line |= {"prompt": turns[-2]["content"], "response": turns[-1]["content"], "history": turns[:-2]}
+        return line
+
+    def _turns(self) -> list[dict[str, str]]:
+        """The path from the root to the rated message, which need not be the chat's last."""
+        unvisited, turns, next_id = dict(self.messages or {}), [], self.message_id
+        while message := unvisited.pop(next_id or "", None):
+            turns.append({"role": message.role or "user", "content": message.text.encode(errors="replace").decode()})
+            next_id = message.parent
+        return turns[::-1]
+
+
+def _read_export(path: Path) -> list[dict[str, Any]]:
+    """Log lines for the ratings, oldest first. The whole file is checked before any of it is stored."""
+    try:
+        if path.stat().st_size > MAX_EXPORT_BYTES:
+            raise InputError(f"{path} is larger than 1 GiB: split the array into several files")
+        rows = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not one JSON array ({error}): {_HOW}, or use `ingest` for a log") from None
+    if not isinstance(rows, list):
+        raise InputError(f"{path} is not a JSON array: {_HOW}")
+    lines = []
+    for number, row in enumerate(rows, 1):
+        try:
+            lines.append(_Rating.model_validate(row).line())
+        except ValidationError as error:
+            name, problem = first_problem(error)
+            raise InputError(f"{path}, item {number}, is no rating ({name or 'it'}: {problem}): {_HOW}") from None
+        if len(own_log.encode(lines[-1])) > MAX_LINE_BYTES:
+            raise InputError(f"{path}, item {number}, has a conversation longer than 16 MiB: remove that item")
+    if rows and not any("snapshot" in row for row in rows):
+        raise InputError(f"{path} lists ratings without their conversations (no `snapshot`): {_HOW}")
+    return lines[::-1]
+
+
+def import_export(db: Database, path: Path) -> Imported:
+    lines = _read_export(path)
+    db.open(create=True)
+    result = Imported(ratings=len(lines))
+    for start in range(0, len(lines), _RATINGS_PER_COMMIT):
+        new = {link_key("import", line["import_id"]): line for line in lines[start : start + _RATINGS_PER_COMMIT]}
+        with db.write() as tx:
+            for known in tx.column(
+                "SELECT DISTINCT link FROM fs_lines WHERE link IN (SELECT value FROM json_each(?))", (json_list(new),)
+            ):
+                del new[known]
+            for line in new.values():
+                line["history"] = tombstones.without_erased_turns(tx, line.get("history", []))
+            if new:
+                own_log.append(tx, [own_log.encode(line) for line in new.values()])
+        result.added += len(new)
+        result.without_conversation += sum("prompt" not in line for line in new.values())
+    return result
+
+
+def _without_reasoning(text: str) -> str:
+    """Open WebUI keeps a model's reasoning in front of its answer. The answer is what was rated."""
+    for opening, closing in (('<details type="reasoning"', "</details>"), ("<think>", "</think>")):
+        if text.lstrip().startswith(opening) and closing in text:
+            return text.partition(closing)[2].lstrip()
+    return text
