@@ -1,0 +1,1 @@
+"""Where replays go. Trainers know nothing of the database."""

@@ -1,0 +1,1 @@
+"""Deciding when to replay, and doing it."""
