@@ -1,0 +1,1 @@
+"""Reading the history, and changing what may be replayed of it."""
