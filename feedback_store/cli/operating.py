@@ -1,0 +1,114 @@
+"""exclude, include, reset, erase, pause, resume and hold."""
+
+import sys
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from ..db.filters import Filter
+from ..errors import FeedbackStoreError, UsageError
+from ..formats import counted
+from ..store import FeedbackStore
+from . import output
+from .app import Json, Reason, command
+from .child import end_like, run_child
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Records, such as 1:48213.")]
+Everything = Annotated[bool, typer.Option("--all", help="Every record.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
+
+
+def _chosen(where: Filter, ids: list[str] | None, everything: bool) -> Filter:
+    chosen = replace(where, ids=ids or None)
+    if chosen == Filter() and not everything:
+        raise UsageError("say which records: give ids, a filter such as --status capped, or --all")
+    return chosen
+
+
+def _marking(action: str, done: str, explanation: str) -> None:
+    def mark(
+        store: FeedbackStore,
+        where: Filter,
+        ids: Ids = None,
+        everything: Everything = False,
+        reason: Reason = None,
+        dry_run: DryRun = False,
+        as_json: Json = False,
+    ) -> None:
+        changed = getattr(store, action)(_chosen(where, ids, everything), reason=reason, dry_run=dry_run)
+        if as_json:
+            output.say_json(changed)
+            return
+        rest = changed.matched - len(changed.ids)
+        unchanged = f"; {rest:,} more matched, with nothing to {action}" if rest else ""
+        output.say(f"{f'would {action}' if dry_run else done} {counted(len(changed.ids), 'record')}{unchanged}")
+        if dry_run and changed.ids:
+            output.say(" ".join(changed.ids))
+
+    mark.__doc__ = explanation
+    command(action)(mark)
+
+
+_marking("exclude", "excluded", "Take records out of replay and out of training exports.")
+_marking("include", "included", "Undo exclude.")
+_marking("reset", "reset", "Give records their replays back, for the current trainer.")
+
+
+@command("erase")
+def erase(
+    store: FeedbackStore,
+    where: Filter,
+    ids: Ids = None,
+    everything: Everything = False,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Remove the text of records for good, and of all else with the same prompt and response."""
+    chosen: Filter | list[str] = _chosen(where, ids, everything)
+    if not (yes or dry_run):
+        chosen = store.erase(chosen, dry_run=True).ids  # so that nothing newer goes with what was agreed to
+        if chosen:
+            _confirm(f"Erase {counted(len(chosen), 'record')} and their chats for good? [y/N] ")
+    erased = store.erase(chosen, reason=reason, dry_run=dry_run)
+    if as_json:
+        output.say_json(erased)
+    else:
+        what = f"{counted(len(erased.ids), 'record')} and {counted(erased.other_lines, 'other line')}"
+        output.say(f"would erase {what}: {' '.join(erased.ids)}" if dry_run else f"erased {what}")
+    if erased.ids:
+        output.tell("erase cannot reach: " + "; ".join(erased.out_of_reach))
+
+
+def _confirm(question: str) -> None:
+    print(question, end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise FeedbackStoreError("nothing was erased: answer y, or give --yes")
+
+
+@command("pause")
+def pause(store: FeedbackStore, reason: Reason = None) -> None:
+    """Keep replay off until resume, across restarts. Returns once the replay in flight has ended."""
+    store.pause(reason, notify=output.tell)
+    output.say("paused")
+
+
+@command("resume")
+def resume(store: FeedbackStore) -> None:
+    """End a pause."""
+    output.say("resumed" if store.resume() else "replay was not paused")
+
+
+@command("hold", context_settings={"allow_interspersed_args": False})
+def hold(
+    store: FeedbackStore,
+    child: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")],
+    reason: Reason = None,
+) -> None:
+    """Run a command with replay kept off the model. It starts once the replay in flight has ended."""
+    with store.hold(reason, notify=output.tell):
+        status = run_child(child)
+    store.close()
+    end_like(status)

@@ -1,0 +1,194 @@
+"""status, list, show, sql and audit."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Annotated, Any
+
+import typer
+
+from ..audit.timeline import Entry
+from ..db.filters import Filter
+from ..errors import FeedbackStoreError, UsageError
+from ..formats import counted, csv_lines, json_line
+from ..history.listing import Explanation, Row
+from ..history.status import Status
+from ..store import FeedbackStore
+from ..times import show_duration, show_time
+from . import output
+from .app import TIME_HELP, Json, command
+
+_DAYS_IN_TABLE = 7
+_SNIPPET_CHARACTERS = 80
+
+
+@command("status")
+def status(store: FeedbackStore, as_json: Json = False) -> None:
+    """Counts, the policy, the scheduler, and why nothing is replaying if nothing is."""
+    (output.say_json if as_json else _say_status)(store.status())
+
+
+def _say_status(now: Status) -> None:
+    output.say(now.summary)
+    if now.capped_before_restart and now.last_restart:
+        output.say(
+            f"The trainer restarted at {show_time(now.last_restart)}, after the last replay of "
+            f"{counted(now.capped_before_restart, 'capped record')}, so the model may have lost them. "
+            "`reset --status capped` replays them again."
+        )
+    output.say()
+    days = (f"{day['day']}  {day['records']:,} ({_listed(day['kinds'])})" for day in now.by_day[-_DAYS_IN_TABLE:])
+    output.say_fields(
+        {
+            "records": f"{now.records:,}",
+            "by status": _listed(now.by_status),
+            "by kind": _listed(now.by_kind),
+            "by day (UTC)": "\n".join(days),
+            "thumbs-up": None if now.thumbs_up_share is None else f"{now.thumbs_up_share:.0%} of verdicts",
+            "replays": _listed(now.replays) or "none",
+            "tests": _listed(now.tests),
+            "policy": "\n".join(f"{name} = {value}" for name, value in now.policy.items() if value is not None),
+            "last tick": now.last_tick and show_time(now.last_tick),
+            "log": now.log and f"{now.log}, {counted(now.waiting_bytes, 'byte')} waiting",
+            "mirror": f"{counted(now.lines, 'line')} from {counted(now.logs, 'log')}, {now.bad_lines:,} bad",
+            "store": f"{now.store_bytes / 1e6:,.1f} MB, WAL {now.wal_bytes / 1e6:,.1f} MB",
+        }
+    )
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{total:,} {name}" for name, total in counts.items() if total)
+
+
+@command("list")
+def list_records(
+    store: FeedbackStore,
+    where: Filter,
+    limit: Annotated[int, typer.Option(help="Records on a page.")] = 50,
+    after: Annotated[str | None, typer.Option(help="The last id of the page before.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List feedback, newest first."""
+    rows = store.list(where, limit=limit, after=after)
+    if as_json:
+        output.say_json_rows(rows)
+    elif rows:
+        output.say_table(("id", "time", "kind", "status", "replays", "prompt", "feedback"), map(_summary, rows))
+    else:
+        output.tell("no feedback matches")
+    if len(rows) == limit and not as_json:
+        output.tell(f"for the next page, add --after {rows[-1]['id']}")
+
+
+def _summary(row: Row) -> tuple[Any, ...]:
+    said = ": ".join(filter(None, (row["value"], row["critique"] or row["better_response"])))
+    return (
+        row["id"],
+        show_time(row["time"]),
+        row["kind"],
+        row["status"],
+        row["replays"],
+        *map(_snip, (row["prompt"], said)),
+    )
+
+
+def _snip(text: str | None) -> str | None:
+    return text[: _SNIPPET_CHARACTERS - 1] + "…" if text and len(text) > _SNIPPET_CHARACTERS else text
+
+
+@command("show")
+def show(
+    store: FeedbackStore,
+    record: Annotated[str, typer.Argument(metavar="ID", help="LOG:OFFSET, or an offset alone.")],
+    as_json: Json = False,
+) -> None:
+    """One record: its chat, its spec, its status and the reason, its chance of being next, and every replay."""
+    (output.say_json if as_json else _say_record)(store.show(record))
+
+
+def _say_record(record: Explanation) -> None:
+    row, chat = record.feedback, record.chat
+    output.say_fields(
+        {
+            "id": row["id"],
+            "time": f"{show_time(row['time'])} ({show_duration(row['age_hours'] * 3600)} ago)",
+            "kind": row["kind"],
+            "status": row["status"],
+            "reason": row["reason"],
+            "chance": f"{record.chance:.3%} of being drawn next",
+            "chat": chat
+            and f"{row['response_id']}, line {chat['log']}:{chat['byte_offset']}, {show_time(chat['time'])}",
+            "earlier": "\n".join(f"{turn['role']}: {turn['content']}" for turn in record.history),
+            **{name: row[name] for name in ("prompt", "response", "value", "better_response", "critique")},
+            "trains as": record.spec and json_line(record.spec),
+            "replays": row["replays"],
+        }
+    )
+    for rows, name, figure in ((record.replays, "replay", "loss"), (record.tests, "test", "score")):
+        if rows:
+            columns = ("trainer", "state", figure, "draw", "probability", "pool_size", "error")
+            output.say()
+            output.say_table(
+                (name, "time", *columns),
+                ((draw["seq"], show_time(draw["time"]), *(_short(draw[c]) for c in columns)) for draw in rows),
+            )
+
+
+def _short(value: Any) -> Any:
+    return f"{value:.4g}" if isinstance(value, float) else value
+
+
+@command("sql")
+def sql(
+    store: FeedbackStore,
+    query: Annotated[str, typer.Argument(help="One SELECT on the views events, feedback, replays, tests, decisions.")],
+    as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+) -> None:
+    """Run a read-only query. Ctrl-C stops it."""
+    if as_json and as_csv:
+        raise UsageError("give --json or --csv, not both")
+    with store.stream_sql(query) as result:
+        if as_json:
+            output.say_json_rows(dict(zip(result.columns, row, strict=True)) for row in result.rows)
+        elif as_csv:
+            out = output.RawOutput()
+            for row in chain([result.columns], result.rows):
+                out.write(csv_lines([row]))
+        else:
+            output.say_table(result.columns, result.rows)
+
+
+@command("audit")
+def audit(
+    store: FeedbackStore,
+    since: Annotated[str | None, typer.Option(help=f"From this time on. {TIME_HELP}")] = None,
+    until: Annotated[str | None, typer.Option(help="Before this time.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="Only this: replayed, failed, busy, pause and so on.")] = None,
+    limit: Annotated[int | None, typer.Option(help="Only the newest this many.")] = None,
+    expect_none: Annotated[
+        bool, typer.Option("--expect-none", help="Exit 1 if a replay may have touched the model in the window.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """One timeline of replays, skips, policies, operators' actions, logs, starts and stops."""
+    touching = store.replays_touching(since, until) if expect_none else []
+    entries = store.audit(since, until, outcome=outcome, limit=limit)
+    try:
+        if as_json:
+            output.say_json_rows(entries)
+        else:
+            output.say_table(("time", "outcome", "id", "detail"), map(_audit_row, entries))
+    finally:  # the verdict must not be lost when the reader of a pipe leaves early
+        if touching:
+            first = touching[0]
+            raise FeedbackStoreError(
+                f"{counted(len(touching), 'replay')} may have touched the model in this window; "
+                f"the first, of {first.feedback_id}, was sent at {show_time(first.time)}"
+            )
+    if expect_none:
+        output.tell("no replay touched the model in this window")
+
+
+def _audit_row(entry: Entry) -> tuple[Any, ...]:
+    span = f" ({entry.ticks:,} ticks, until {show_time(entry.end)})" if entry.ticks > 1 and entry.end else ""
+    return show_time(entry.time), entry.outcome, entry.feedback_id, entry.detail + span

@@ -1,0 +1,116 @@
+"""run, ingest and replay."""
+
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import TrainerError, UsageError
+from ..formats import counted
+from ..ingest.mirror import Mirrored
+from ..replay.decisions import Decision
+from ..store import FeedbackStore
+from ..times import show_time
+from . import output
+from .app import POLICY, SCHEDULE, Json, command
+
+_DRAWN = ("replayed", "tested")
+_BETWEEN_DRAWS = ("busy", "in_flight")
+
+
+class _Narrator:
+    """One line for each draw and each change of state. The wait that follows every draw is no change."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._last = Decision("", "")
+
+    def __call__(self, decision: Decision) -> None:
+        last = self._last
+        if decision.outcome in _BETWEEN_DRAWS and last.outcome in (*_DRAWN, *_BETWEEN_DRAWS):
+            return
+        self._last = decision
+        if decision.outcome in _DRAWN or (decision.outcome, decision.detail) != (last.outcome, last.detail):
+            if self._as_json:
+                output.say_json({"time": time.time()} | asdict(decision))
+            else:
+                print(output.one_line(f"{show_time(time.time())}  {decision.outcome}  {decision.detail}"))
+            sys.stdout.flush()
+
+
+@command("run", SCHEDULE | POLICY)
+def run(
+    store: FeedbackStore,
+    log: Annotated[Path, typer.Argument(help="The trajectory log to follow.", readable=False)],
+    until_done: Annotated[bool, typer.Option("--until-done", help="Exit once nothing is left to replay now.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Follow a log and, with --replay, replay its feedback while the trainer is idle."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    store.run(log, until_done=until_done, on_decision=_Narrator(as_json), stop=stop)
+
+
+@command("ingest")
+def ingest(
+    store: FeedbackStore,
+    logs: Annotated[
+        list[Path], typer.Argument(help="Trajectory logs, plain or gzipped, oldest first.", readable=False)
+    ],
+    as_json: Json = False,
+) -> None:
+    """Mirror what is new in these logs, and exit."""
+    if as_json:
+        output.say_json_rows([store.ingest(log) for log in logs])
+        return
+    for log in logs:
+        _report(log, store.ingest(log))
+
+
+def _report(log: Path, mirrored: Mirrored) -> None:
+    number = f" (log {mirrored.log})" if mirrored.log else ""
+    output.say(
+        f"{log}{number}: {counted(mirrored.lines, 'new line')}, {counted(mirrored.feedback, 'feedback record')}, "
+        f"{counted(mirrored.bad_lines, 'bad line')}"
+    )
+    for offset, reason in mirrored.first_bad_lines:
+        output.tell(f"{log}: the line at byte {offset} is {reason}")
+    if mirrored.bad_lines > len(mirrored.first_bad_lines):
+        output.tell("to see them all: feedback-store sql 'SELECT * FROM events WHERE error IS NOT NULL'")
+    if mirrored.waiting_bytes:
+        output.tell(f"{log}: its last {counted(mirrored.waiting_bytes, 'byte')} wait for the end of their line")
+
+
+@command("replay", POLICY)
+def replay(
+    store: FeedbackStore,
+    count: Annotated[int | None, typer.Option(help="How many replays. Default: 1", show_default=False)] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Until nothing is left to replay.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Replay now, under the stored policy and whatever you change of it. Holds, caps and the minimum apply."""
+    if everything and count is not None:
+        raise UsageError("give --count or --all, not both")
+    narrate = _Narrator(as_json=False)
+
+    def report(decision: Decision) -> None:
+        if decision.outcome in ("too_few", "nothing_eligible"):
+            output.tell(f"nothing more to replay: {decision.detail}")
+        elif not as_json and decision.outcome in _DRAWN:
+            narrate(decision)
+
+    rows = store.replay(None if everything else 1 if count is None else count, on_decision=report)
+    if as_json:
+        output.say_json_rows(rows)
+    states = Counter(row["state"] for row in rows)
+    output.tell(", ".join([counted(len(rows), "replay"), *(f"{total:,} {state}" for state, total in states.items())]))
+    for row in rows:
+        if row["state"] in ("failed", "unknown"):
+            raise TrainerError(f"the replay of {row['feedback_id']} ended as {row['state']}: {row['error']}")

@@ -1,0 +1,225 @@
+"""FeedbackStore, the Python entry point. It only delegates."""
+
+import builtins
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from random import Random
+from typing import Any, Self, TextIO
+
+from .audit import timeline
+from .audit.timeline import Entry
+from .audit.verify import Verified, verify
+from .config import load_settings
+from .db import backup
+from .db.engine import Database
+from .db.filters import Filter, Selection
+from .errors import UsageError
+from .history import listing, marks, search
+from .history.erase import Erased, erase
+from .history.export import Export
+from .history.listing import Explanation, Row
+from .history.sql import Result, read_only
+from .history.status import Status, status
+from .ingest import mirror, open_webui, own_log
+from .ingest.mirror import Mirrored, Progress
+from .replay import driving, holds, startup
+from .replay.driving import OnDecision
+from .replay.holds import Notify
+from .replay.tick import Replayer
+from .times import Clock, Moment
+from .trainers.protocol import Trainer
+
+PathLike = str | os.PathLike[str]
+Records = Filter | str | Sequence[str]
+"""A filter, an id, or several ids. `Filter()` is every record."""
+
+
+class FeedbackStore:
+    """One store. It is opened on first use, and may be shared between threads.
+
+    `settings` come before the environment and the settings file. `progress` hears of long ingests and indexing.
+    """
+
+    def __init__(
+        self,
+        db: PathLike | None = None,
+        *,
+        config: PathLike | None = None,
+        progress: Progress | None = None,
+        clock: Clock = time,
+        random: Random | None = None,
+        **settings: Any,
+    ) -> None:
+        self.settings = load_settings(config, db=db, **settings)
+        self._db = Database(self.settings.db, clock)
+        self._progress = progress
+        self._random = random
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def ingest(self, log: PathLike) -> Mirrored:
+        """Mirrors what is new in a log."""
+        return mirror.ingest(self._db, _absolute(log), self._progress)
+
+    def add_feedback(
+        self,
+        kind: str,
+        *,
+        prompt: str,
+        response: str | None = None,
+        value: str | bool | int | None = None,
+        better_response: str | None = None,
+        critique: str | None = None,
+        weight: float | None = None,
+        response_id: str | None = None,
+        time: Moment | None = None,
+    ) -> str:
+        """Adds one record and returns its id. Raises UsageError if it could not be replayed."""
+        texts = {"prompt": prompt, "response": response, "better_response": better_response, "critique": critique}
+        return own_log.add(self._db, kind, time, texts | {"value": value, "weight": weight, "response_id": response_id})
+
+    def import_open_webui(self, file: PathLike) -> open_webui.Imported:
+        return open_webui.import_export(self._db, _absolute(file))
+
+    def run(
+        self,
+        log: PathLike,
+        *,
+        trainer: Trainer | None = None,
+        until_done: bool = False,
+        on_decision: OnDecision | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        """The service. Returns when `stop` is set or, with `until_done`, when nothing is left to replay now."""
+        stop = stop or threading.Event()
+        with (
+            startup.following(self._db, self.settings, _absolute(log), trainer, self._random, until_done) as replayer,
+            driving.in_background(replayer, on_decision, stop, until_done),
+        ):
+            stop.wait()
+
+    @contextmanager
+    def scheduler(
+        self, log: PathLike | None = None, *, trainer: Trainer | None = None, on_decision: OnDecision | None = None
+    ) -> Iterator[None]:
+        """Runs the service in the background for the length of the block. Passing a trainer turns replay on."""
+        with (
+            self.replayer(log, trainer=trainer) as replayer,
+            driving.in_background(replayer, on_decision, threading.Event()),
+        ):
+            yield
+
+    def replayer(
+        self, log: PathLike | None = None, *, trainer: Trainer | None = None
+    ) -> AbstractContextManager[Replayer]:
+        """Like `scheduler`, but you call `tick()`: for a loop of your own, or a simulated clock."""
+        return startup.following(self._db, self.settings, _absolute(log) if log else None, trainer, self._random, False)
+
+    def replay(
+        self, count: int | None = 1, *, trainer: Trainer | None = None, on_decision: OnDecision | None = None
+    ) -> builtins.list[Row]:
+        """Replays now, `count` times or with None all that is left. Returns those rows of the `replays` view."""
+        if count is not None and count < 1:
+            raise UsageError(f"count is {count}, and should be 1 or more")
+        with startup.on_demand(self._db, self.settings, trainer, self._random) as replayer:
+            return listing.replay_rows(self._db, driving.replay_now(replayer, count, on_decision))
+
+    def pause(self, reason: str | None = None, *, notify: Notify | None = None) -> None:
+        """Keeps replay off until `resume`, across restarts. Returns once the replay in flight has ended."""
+        holds.pause(self._db, reason, notify)
+
+    def resume(self) -> bool:
+        """Returns whether replay was paused."""
+        return holds.resume(self._db)
+
+    def hold(self, reason: str | None = None, *, notify: Notify | None = None) -> AbstractContextManager[None]:
+        """No replay touches the model during the block, which starts once the one in flight has ended."""
+        return holds.hold(self._db, reason, notify)
+
+    def status(self) -> Status:
+        return status(self._db)
+
+    def list(self, where: Records | None = None, *, limit: int = 50, after: str | None = None) -> builtins.list[Row]:
+        """Rows of the `feedback` view, newest first. For the next page, pass the last id as `after`."""
+        return listing.page(self._db, self._select(Filter() if where is None else where), limit, after)
+
+    def show(self, record: str | int) -> Explanation:
+        return listing.explain(self._db, record)
+
+    def sql(self, query: str) -> builtins.list[Row]:
+        """Runs a read-only query."""
+        with self.stream_sql(query) as result:
+            return [dict(zip(result.columns, row, strict=True)) for row in result.rows]
+
+    def stream_sql(self, query: str) -> AbstractContextManager[Result]:
+        return read_only(self._db, query)
+
+    def export(self, format: str, to: PathLike | TextIO, where: Records | None = None) -> Export:
+        """Writes to a stream, or to a file that appears only when it is whole. Returns the counts."""
+        return self.stream_export(format, where).write(Path(to) if isinstance(to, str | os.PathLike) else to)
+
+    def stream_export(self, format: str, where: Records | None = None) -> Export:
+        return Export(self._db, self._select(Filter() if where is None else where), format)
+
+    def exclude(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> marks.Changed:
+        return marks.mark(self._db, "exclude", self._select(where), reason, dry_run)
+
+    def include(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> marks.Changed:
+        return marks.mark(self._db, "include", self._select(where), reason, dry_run)
+
+    def reset(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> marks.Changed:
+        """Gives records their replays back, for the current trainer."""
+        return marks.mark(self._db, "reset", self._select(where), reason, dry_run)
+
+    def erase(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Erased:
+        """Removes the text of these records, and of all else with the same prompt and response, for good."""
+        return erase(self._db, self._select(where), reason, dry_run)
+
+    def audit(
+        self,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        *,
+        outcome: str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[Entry]:
+        """What overlaps the window, oldest first. With a limit, the newest that many."""
+        return timeline.timeline(self._db, since, until, outcome, limit)
+
+    def replays_touching(self, since: Moment | None = None, until: Moment | None = None) -> builtins.list[Entry]:
+        """The replays that may have changed the model in the window. Empty means that the window was clean."""
+        return timeline.touching(self._db, since, until)
+
+    def verify(self, *logs: PathLike) -> Verified:
+        """Raises MismatchError, which names the first difference."""
+        return verify(self._db, [Path(log) for log in logs])
+
+    def upgrade(self) -> str:
+        """Creates the store or brings it up to date, and returns its format."""
+        self._db.open(create=True)
+        return self._db.revisions[-1]
+
+    def revision(self) -> tuple[str | None, str]:
+        """The store's format and the newest one that this version knows. Upgrades nothing."""
+        return self._db.revision(), self._db.revisions[-1]
+
+    def backup(self, path: PathLike) -> None:
+        backup.back_up_to_new_file(self._db, Path(path))
+
+    def _select(self, where: Records) -> Selection:
+        return search.select(self._db, where if isinstance(where, Filter) else Filter(ids=where), self._progress)
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().absolute()
