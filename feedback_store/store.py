@@ -22,6 +22,7 @@ from .history import listing, marks, search
 from .history.erase import Erased, erase
 from .history.export import Export
 from .history.listing import Explanation, Row
+from .history.overview import Overview, overview
 from .history.sql import Result, read_only
 from .history.status import Status, status
 from .ingest import mirror, open_webui, own_log
@@ -149,6 +150,10 @@ class FeedbackStore:
 
     def status(self) -> Status:
         return status(self._db)
+
+    def overview(self) -> Overview:
+        """What the scheduler did over the last day, and the loss of the latest replays."""
+        return overview(self._db)
 
     def list(self, where: Records | None = None, *, limit: int = 50, after: str | None = None) -> builtins.list[Row]:
         """Rows of the `feedback` view, newest first. For the next page, pass the last id as `after`."""

@@ -3,10 +3,10 @@
 import sys
 
 from . import service  # isort: skip
-from . import reading, data, operating, maintenance  # isort: skip
+from . import serve, reading, data, operating, maintenance  # isort: skip
 from .app import app
 
-__all__ = ["app", "data", "main", "maintenance", "operating", "reading", "service"]
+__all__ = ["app", "data", "main", "maintenance", "operating", "reading", "serve", "service"]
 
 
 def main() -> None:
