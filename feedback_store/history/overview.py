@@ -1,4 +1,4 @@
-"""What the scheduler has been doing, and how the loss has gone. Both read a bounded number of rows."""
+"""What the scheduler has been doing, and how the loss has gone. Each query reads a bounded number of rows."""
 
 from dataclasses import dataclass
 from itertools import groupby
@@ -7,14 +7,14 @@ from ..db.engine import Database
 from ..db.transaction import Transaction
 from ..times import DAY
 
-ACTIVITIES = ("replaying", "busy", "held", "waiting", "failing")
-LOSS_DRAWS = 2000
+ACTIVITIES = ("replaying", "busy", "held", "idle", "failing")
+LATEST_DRAWS = 2000
 MAX_ROWS = 10_000
 SLOTS = 288
 _SHORTEST_WINDOW_S = 600
 _LOSS_POINTS = 25
 _LARGEST_LOSS = 1e12  # a diverged run must not overflow the mean
-# By skip or by state of a draw. Any other skip is `waiting`, and any other draw `replaying`.
+# By skip or by state of a draw. Any other skip is `idle`, and any other draw `replaying`.
 _ACTIVITY = {"in_flight": "replaying", "busy": "busy", "held": "held"} | dict.fromkeys(
     ("unreachable", "conflict", "backing_off", "error", "failed", "refused", "unknown"), "failing"
 )
@@ -34,6 +34,8 @@ class Overview:
     until: float
     spans: list[Span]
     """Rounded outwards to a 288th of the window, so those of different activities can overlap."""
+    last_replay: float | None
+    """When the trainer last took one, if that is among the latest 2,000 draws."""
     losses: dict[str, list[tuple[int, float]]]
     """By objective, for the latest 2,000 draws: the last `seq` of a stretch of replays, and its mean loss."""
 
@@ -41,7 +43,7 @@ class Overview:
 def overview(db: Database) -> Overview:
     with db.read() as tx:
         since = _window_start(tx)
-        return Overview(since, tx.now, _spans(tx, since), _losses(tx))
+        return Overview(since, tx.now, _spans(tx, since), _last_replay(tx), _losses(tx))
 
 
 def _window_start(tx: Transaction) -> float:
@@ -58,7 +60,7 @@ def _window_start(tx: Transaction) -> float:
 def _spans(tx: Transaction, since: float) -> list[Span]:
     width = (tx.now - since) / SLOTS
     rows = tx.all(
-        """SELECT DISTINCT outcome, 'waiting', CAST((first_time - :since) / :width AS INTEGER),
+        """SELECT DISTINCT outcome, 'idle', CAST((first_time - :since) / :width AS INTEGER),
             CAST((last_time - :since) / :width AS INTEGER)
         FROM fs_skips WHERE first_time <= :now AND last_time >= :since
             AND first_time >= coalesce((SELECT max(first_time) FROM fs_skips WHERE first_time < :since), :since)
@@ -86,8 +88,16 @@ def _runs(slots: set[int]) -> list[list[int]]:
     return [[slot for _, slot in run] for _, run in neighbours]
 
 
+def _last_replay(tx: Transaction) -> float | None:
+    time: float | None = tx.value(
+        "SELECT time FROM fs_draws WHERE number > ? AND state IN ('enqueued', 'trained') ORDER BY number DESC LIMIT 1",
+        (tx.state.draws - LATEST_DRAWS,),
+    )
+    return time
+
+
 def _losses(tx: Transaction) -> dict[str, list[tuple[int, float]]]:
-    draws = min(tx.state.draws, LOSS_DRAWS)
+    draws = min(tx.state.draws, LATEST_DRAWS)
     losses: dict[str, list[tuple[int, float]]] = {}
     for objective, seq, loss in tx.all(
         """SELECT objective, max(number), avg(max(min(loss, :largest), -:largest)) FROM fs_draws

@@ -51,9 +51,9 @@ def feedback_per_day(by_day: Days) -> Chart | None:
     days = _calendar(by_day)
     series = []
     for kind in (*FEEDBACK_KINDS, "other"):
-        counts = {label: day.get("kinds", {}).get(kind) or None for label, day in days.items()}
+        counts = {label: day.get("kinds", {}).get(kind, 0) for label, day in days.items()}
         if any(counts.values()):
-            series.append((kind, tuple((count, f"{label}: {count or 0:,} {kind}") for label, count in counts.items())))
+            series.append((kind, tuple((count, f"{label}: {count:,} {kind}") for label, count in counts.items())))
     return _draw(pygal.StackedBar, tuple(series), tuple(days), order_min=0) if series else None
 
 
@@ -122,22 +122,22 @@ def _draw(kind: Any, series: Sequence[_Series], days: Sequence[str] = (), unit: 
         value_formatter=lambda value: _short(value) + unit, x_value_formatter="{:,.0f}".format, **_LOOK, **options
     )
     for name, points in series:
-        chart.add(name, [{"value": value, "label": hint} for value, hint in points])
+        chart.add(name, [{"value": value, "tooltip": hint} for value, hint in points])
     names = tuple(name for name, _ in series)
     return Chart(_for_page(chart.render_tree(), names), names)
 
 
 def _for_page(svg: Any, names: Sequence[str]) -> Markup:
-    """Drops pygal's inline styles and scripts, which our policy forbids. Its labels become the browser's tooltips."""
+    """Drops pygal's inline styles and scripts, which our policy forbids, and names each series for the style sheet."""
     svg[:] = [child for child in svg if child.tag == "g"]
     svg.attrib.pop("id")
+    for guide in svg.iterfind(".//g[@class='guides'][title]"):
+        guide.remove(guide.find("title"))  # it only repeats the axis label
     for group in list(svg.iter("g")):
         classes = group.get("class", "").split()
         if "series" in classes:
             group.set("class", f"series of-{names[int(classes[1].removeprefix('serie-'))]}")
         for child in list(group):
-            if child.tag == "desc" and child.get("class") == "label":
-                child.tag = "title"
-            elif child.tag in ("desc", "title") or "tooltip-overlay" in child.get("class", ""):
+            if child.tag == "desc" or "tooltip-overlay" in child.get("class", ""):
                 group.remove(child)
     return Markup(tostring(svg, encoding="unicode"))

@@ -43,7 +43,7 @@ def _snippet(text: str | None) -> str | None:
 
 def _with_code(message: str) -> Markup:
     """Our messages put commands in backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(_as_shown(message))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(_as_shown(message)))))
 
 
 _templates = Environment(
