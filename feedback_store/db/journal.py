@@ -4,8 +4,11 @@ import os
 import pwd
 from typing import Any
 
+from ..formats import counted
 from .transaction import Transaction
+from .vocabulary import record_id
 
+_IDS_TO_NAME = 5
 OURSELVES = "feedback-store"
 ACTIONS = (
     "policy",
@@ -46,6 +49,12 @@ def entry(tx: Transaction, seq: int) -> Any:
 
 def latest(tx: Transaction, action: str) -> Any:
     return tx.one("SELECT * FROM fs_journal WHERE action = ? ORDER BY seq DESC LIMIT 1", (action,))
+
+
+def name_records(keys: list[int]) -> str:
+    """Never the filter that chose them: a search may be the very text that is erased later."""
+    more = ", ..." if len(keys) > _IDS_TO_NAME else ""
+    return f"{counted(len(keys), 'record')}: {', '.join(map(record_id, keys[:_IDS_TO_NAME]))}{more}"
 
 
 def describe_hold(row: Any) -> str:

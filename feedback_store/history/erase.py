@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..db import journal
 from ..db.engine import Database
@@ -14,9 +13,8 @@ from ..errors import StoreError
 from ..ingest import own_log, tombstones
 from ..ingest.feedback import ERASED
 from ..pool import standing
-from ..records import TEXT_FIELDS, chat_key, checksum, parse_line
+from ..records import TEXT_FIELDS, checksum
 from . import search
-from .marks import name_records
 
 OUT_OF_REACH = (
     "the source log",
@@ -39,20 +37,19 @@ class Erased:
 
 def erase(db: Database, selection: Selection, reason: str | None, dry_run: bool) -> Erased:
     with db.read() if dry_run else db.write() as tx:
-        records = tx.all(
+        keys = tx.column(
             """WITH chosen AS (SELECT id, chat FROM fs_records WHERE id IN (SELECT value FROM json_each(?)))
-            SELECT r.id, r.chat FROM fs_records AS r JOIN fs_lines USING (id) WHERE erased IS NULL AND r.id IN (
+            SELECT r.id FROM fs_records AS r JOIN fs_lines USING (id) WHERE erased IS NULL AND r.id IN (
                 SELECT id FROM chosen UNION SELECT id FROM fs_records WHERE chat IN (SELECT chat FROM chosen)
             ) ORDER BY r.id""",
             (json_list(selection.everything(tx)),),
         )
-        keys, chats = [record.id for record in records], {record.chat for record in records} - {None}
-        texts, tested = _keys_of_texts(tx, keys)
-        others = _other_lines(tx, chats, texts, tested) if keys else []
+        traces = _traces(tx, keys) - {None}
+        others = _other_lines(tx, traces) if keys else []
         result = Erased([record_id(key) for key in keys], len(others))
         if keys and not dry_run:
-            seq = journal.write(tx, "erase", name_records(result.ids), reason, journal.operator())
-            tombstones.bury(tx, chats | texts, seq)
+            seq = journal.write(tx, "erase", journal.name_records(keys), reason, journal.operator())
+            tombstones.bury(tx, traces, seq)
             _blank_lines(tx, keys + others, seq)
             _blank_records(tx, keys)
             _blank_earlier_turns(tx)
@@ -62,36 +59,23 @@ def erase(db: Database, selection: Selection, reason: str | None, dry_run: bool)
     return result
 
 
-def _keys_of_texts(tx: Transaction, keys: list[int]) -> tuple[set[int], set[int | None]]:
-    """Of each text alone, and of each prompt with its better response, as the daemon logs a test."""
-    texts, tested = set[int](), set[int | None]()
-    for row in tx.stream(f"SELECT {', '.join(TEXT_FIELDS)} FROM feedback WHERE key {_AMONG}", (json_list(keys),)):
-        texts.update(tombstones.text_key(text) for text in row if text)
-        tested.add(chat_key(row.prompt, row.better_response) if row.better_response else None)
-    return texts, tested - {None}
+def _traces(tx: Transaction, keys: list[int]) -> set[int | None]:
+    rows = tx.stream(f"SELECT {', '.join(TEXT_FIELDS)} FROM feedback WHERE key {_AMONG}", (json_list(keys),))
+    return {trace for row in rows for trace in tombstones.traces_of_feedback(*row)}
 
 
-def _other_lines(tx: Transaction, chats: set[Any], texts: set[int], tested: set[int | None]) -> list[int]:
-    found = []
-    for key, kind, error, raw in tx.stream(
+def _other_lines(tx: Transaction, traces: set[int | None]) -> list[int]:
+    lines = tx.stream(
         """SELECT id, kind, error, raw FROM fs_lines AS l
         WHERE erased IS NULL AND kind IS NOT 'train_step' AND NOT EXISTS (SELECT 1 FROM fs_records WHERE id = l.id)"""
-    ):
-        if error:
-            holds_text = not texts.isdisjoint(tombstones.keys_in_bad_line(raw))
-        else:
-            line = parse_line(raw)
-            chat = chat_key(line.get("prompt"), line.get("response"))
-            holds_text = chat in chats or (kind == "eval_point" and chat in tested)
-        if holds_text:
-            found.append(key)
-    return found
+    )
+    return [key for key, *line in lines if not traces.isdisjoint(tombstones.traces_in_line(*line)[0])]
 
 
 def _blank_lines(tx: Transaction, keys: list[int], seq: int) -> None:
     among = (json_list(keys),)
-    traces = tx.all(f"SELECT checksum, iif(kind = 'inference', link, NULL) FROM fs_lines WHERE id {_AMONG}", among)
-    tombstones.bury(tx, (key for trace in traces for key in trace), seq)
+    rows = tx.all(f"SELECT checksum, iif(kind = 'inference', link, NULL) FROM fs_lines WHERE id {_AMONG}", among)
+    tombstones.bury(tx, (key for row in rows for key in row), seq)
     tx.run(f"UPDATE fs_lines SET raw = x'', erased = {seq} WHERE id {_AMONG}", among)
 
 

@@ -8,9 +8,12 @@ from typing import Any
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
 
 from ..config import first_problem
+from ..db import journal
 from ..db.engine import Database
-from ..db.transaction import json_list
+from ..db.transaction import Transaction, json_list
+from ..db.vocabulary import OFFSET_BITS
 from ..errors import InputError
+from ..pool import marks
 from ..records import MAX_LINE_BYTES, checksum, link_key
 from ..routing import verdict_of
 from . import own_log, tombstones
@@ -135,7 +138,24 @@ def import_export(db: Database, path: Path) -> Imported:
                 own_log.append(tx, [own_log.encode(line) for line in new.values()])
         result.added += len(new)
         result.without_conversation += sum("prompt" not in line for line in new.values())
+    with db.write() as tx:
+        _retire_outdated(tx)
     return result
+
+
+def _retire_outdated(tx: Transaction) -> None:
+    """A later revision supersedes an earlier one by itself, unless it withdraws the rating or edits the answer."""
+    revisions = tx.all(
+        f"""SELECT r.id, r.item, r.standing, json_extract(CAST(raw AS TEXT), '$.import_id')
+        FROM fs_logs AS l CROSS JOIN fs_records AS r ON r.id BETWEEN l.id << {OFFSET_BITS} AND l.tail
+        CROSS JOIN fs_lines AS line ON line.id = r.id
+        WHERE l.path IS NULL AND link IS NOT NULL AND erased IS NULL ORDER BY r.time, r.id"""
+    )
+    latest = {name.rpartition(":")[0]: item for _, item, _, name in revisions}
+    current = set(latest.values())
+    outdated = [key for key, item, standing, _ in revisions if standing in ("open", "capped") and item not in current]
+    reason = "the rating was changed in Open WebUI"
+    marks.apply(tx, "exclude", marks.affected(tx, "exclude", outdated), reason, journal.OURSELVES)
 
 
 def _without_reasoning(text: str) -> str:

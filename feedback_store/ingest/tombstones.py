@@ -8,8 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 from ..db.transaction import Transaction, json_list
-from ..records import TEXT_FIELDS, Line, chat_key, key_of, link_key, parse_line, time_of
+from ..records import TEXT_FIELDS, chat_key, key_of, link_key, parse_line, text_of, time_of
 
+Traces = list[int | None]
 ERASED_TURN = "[erased]"
 _TEXT_IN_BAD_LINE = re.compile(rf'"(?:{"|".join(TEXT_FIELDS)})"\s*:\s*("(?:[^"\\]++|\\.)*+")')
 
@@ -32,26 +33,35 @@ def returning(tx: Transaction, rows: Sequence[tuple[Any, ...]]) -> set[int]:
     if tx.value("SELECT 1 FROM fs_tombstones LIMIT 1") is None:
         return set()
     suspects = []
-    for offset, _, _, _, _, checksum, error, raw in rows:
-        line = Line() if error else parse_line(raw)
-        keys = keys_in_bad_line(raw) if error else _keys_in(line)
-        time = time_of(line.get("ts")) or 0.0
-        suspects += [(checksum, offset, 0.0), *((key, offset, time) for key in keys)]
+    for offset, kind, _, _, _, checksum, error, raw in rows:
+        traces, time = traces_in_line(kind, error, raw)
+        suspects += [(checksum, offset, 0.0), *((trace, offset, time) for trace in traces)]
     erased_at = buried(tx, (key for key, _, _ in suspects))
     return {offset for key, offset, time in suspects if time <= erased_at.get(key, -1)}
 
 
-def text_key(text: str) -> int:
-    return key_of("text", text, "")
+def traces_of_feedback(prompt: str | None, response: str | None, better: str | None, critique: str | None) -> Traces:
+    """What `traces_in_line` finds in any other line that holds this feedback's text."""
+    texts = filter(None, (prompt, response, better, critique))
+    return [chat_key(prompt, response), _test_key(prompt, better), *map(_text_key, texts)]
 
 
-def keys_in_bad_line(raw: bytes) -> list[int]:
-    """A torn line cannot be parsed, but still holds whole texts."""
-    keys = []
-    for quoted in _TEXT_IN_BAD_LINE.findall(raw.decode(errors="replace")):
-        with suppress(ValueError):
-            keys.append(text_key(json.loads(quoted)))
-    return keys
+def traces_in_line(kind: str | None, error: str | None, raw: bytes) -> tuple[Traces, float]:
+    """Also returns the line's own time, or 0."""
+    traces: Traces = []
+    if error:  # a torn line cannot be parsed, but still holds whole texts
+        for quoted in _TEXT_IN_BAD_LINE.findall(raw.decode(errors="replace")):
+            with suppress(ValueError):
+                traces.append(_text_key(json.loads(quoted)))
+        return traces, 0.0
+    line = parse_line(raw)
+    prompt, response = line.get("prompt"), line.get("response")
+    traces.append(chat_key(prompt, response))
+    if kind == "eval_point":  # how the daemon logs a test of a better response
+        traces.append(_test_key(prompt, response))
+    if not (prompt and response):
+        traces.append(link_key("chat", line.get("response_id")))
+    return traces, time_of(line.get("ts")) or 0.0
 
 
 def without_erased_turns(tx: Transaction, history: list[dict[str, str]]) -> list[dict[str, str]]:
@@ -62,8 +72,9 @@ def without_erased_turns(tx: Transaction, history: list[dict[str, str]]) -> list
     return [turn | {"content": ERASED_TURN} if number in blank else turn for number, turn in enumerate(history)]
 
 
-def _keys_in(line: Line) -> list[int | None]:
-    keys = [chat_key(line.get("prompt"), line.get("response"))]
-    if not (line.get("prompt") and line.get("response")):
-        keys.append(link_key("chat", line.get("response_id")))
-    return keys
+def _test_key(prompt: Any, answer: Any) -> int | None:
+    return key_of("test", prompt, answer) if text_of(prompt) and text_of(answer) else None
+
+
+def _text_key(text: str) -> int:
+    return key_of("text", text, "")
