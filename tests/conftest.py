@@ -1,0 +1,74 @@
+import os
+import subprocess
+
+import pytest
+from daemon import Daemon
+from support import COMMAND, Clock
+
+from feedback_store import FeedbackStore
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("FEEDBACK_STORE_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "trajectory.jsonl"
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def open_store(clock):
+    """Opens feedback.db on the simulated clock, with no wait for idleness."""
+    opened = []
+
+    def open_store(db=None, **settings):
+        opened.append(FeedbackStore(db, **{"clock": clock, "idle_replay_threshold_s": 0} | settings))
+        return opened[-1]
+
+    yield open_store
+    for store in opened:
+        store.close()
+
+
+@pytest.fixture
+def store(open_store):
+    return open_store()
+
+
+@pytest.fixture
+def live_store():
+    """On the real clock, for tests with other processes."""
+    with FeedbackStore(idle_replay_threshold_s=0) as store:
+        yield store
+
+
+@pytest.fixture
+def start():
+    """Starts the command in the background, and kills it after the test."""
+    processes = []
+
+    def start(*arguments, command=COMMAND, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        processes.append(subprocess.Popen([*command, *map(str, arguments)], **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def daemon(log):
+    daemon = Daemon(log)
+    yield daemon
+    daemon.stop()

@@ -1,0 +1,165 @@
+"""What the tests share: log lines, a clock, a trainer and the real command."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+from feedback_store import Activity, Outcome
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+SAMPLE = ROOT / "examples" / "trajectory.jsonl"
+COMMAND = [sys.executable, "-m", "feedback_store"]
+EAGER = ["--replay", "--idle-threshold", "0", "--poll-interval", "0.01"]
+T0 = 1_790_000_000.0
+HOUR = 3600
+
+
+class Clock:
+    def __init__(self, now=T0 + 10 * HOUR):
+        self.wall, self.elapsed = now, 0.0
+
+    def time(self):
+        return self.wall
+
+    def monotonic(self):
+        return self.elapsed
+
+    def advance(self, seconds):
+        self.wall += seconds
+        self.elapsed += seconds
+
+
+class Trainer:
+    """Answers with `outcome`, which may be an exception, and remembers what it was sent."""
+
+    def __init__(self, outcome=None):
+        self.answer = outcome or Outcome("trained", loss=0.5)
+        self.doing = Activity()
+        self.sent = []
+
+    def activity(self):
+        return self.doing
+
+    def train(self, replay):
+        self.sent.append(replay)
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        return self.answer
+
+
+class Learner(Trainer):
+    """Knows an answer once it has been trained on it."""
+
+    def __init__(self):
+        super().__init__()
+        self.known, self.scored = set(), []
+
+    def train(self, replay):
+        self.known.add(replay.samples[0]["prompt"])
+        return super().train(replay)
+
+    def score(self, prompt, response):
+        self.scored.append((prompt, response))
+        return 1.0 if prompt in self.known else 0.5
+
+
+def feedback(prompt="p", kind="binary", ts=T0, response="r", **fields):
+    return {"kind": "feedback", "ts": ts, "feedback_kind": kind, "prompt": prompt, "response": response} | fields
+
+
+def vote(prompt="p", value="up", **fields):
+    return feedback(prompt, value=value, **fields)
+
+
+def rewrite(prompt="p", better="b", **fields):
+    return feedback(prompt, "rewrite", better_response=better, **fields)
+
+
+def critique(prompt="p", text="c", **fields):
+    return feedback(prompt, "nl_critique", critique=text, **fields)
+
+
+def chat(prompt="p", response="r", response_id="r_1", ts=T0):
+    return {"kind": "inference", "ts": ts, "response_id": response_id, "prompt": prompt, "response": response}
+
+
+def votes(count, name="q", start=T0):
+    return [vote(f"{name}{number}", ts=start + number) for number in range(count)]
+
+
+def encode(lines):
+    return b"".join(
+        line if isinstance(line, bytes) else json.dumps(line, ensure_ascii=False).encode() + b"\n" for line in lines
+    )
+
+
+def write(path, lines):
+    path.write_bytes(encode(lines))
+    return path
+
+
+def append(path, lines):
+    with path.open("ab") as file:
+        file.write(encode(lines))
+
+
+def lines_of(data):
+    """Each non-blank line's offset and bytes, found without the product."""
+    found, offset = [], 0
+    for piece in data.split(b"\n"):
+        if piece.strip():
+            found.append((offset, piece.rstrip(b"\r")))
+        offset += len(piece) + 1
+    return found
+
+
+def query(sql, db="feedback.db"):
+    """Through stock SQLite, with nothing of ours."""
+    with closing(sqlite3.connect(db, timeout=30)) as connection, connection:
+        return connection.execute(sql).fetchall()
+
+
+def column(sql, db="feedback.db"):
+    return [row[0] for row in query(sql, db)]
+
+
+def mirrored(log=1):
+    return query(f"SELECT byte_offset, CAST(raw AS BLOB) FROM events WHERE log = {log} ORDER BY byte_offset")
+
+
+def statuses(store):
+    return [row["status"] for row in sorted(store.list(limit=1000), key=lambda row: (row["log"], row["byte_offset"]))]
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def cli_json(*arguments):
+    return json.loads(cli(*arguments, "--json").stdout)
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return result
+
+
+def drain(replayer):
+    """Ticks until nothing more can be drawn now. Returns the last decision."""
+    for _ in range(100_000):
+        decision = replayer.tick()
+        assert decision.outcome != "error", decision.detail
+        if decision.outcome not in ("replayed", "tested", "busy"):
+            return decision
+    raise AssertionError("replay did not end")
