@@ -72,7 +72,7 @@ class Policy(BaseModel):
     replay_max_age_h: Annotated[_Number, Field(gt=0)] = math.inf
     replay_strategy: _Strategy = "recency"
     replay_gap_h: Annotated[_Number, Field(gt=0, le=1e6)] = 24
-    replay_retest_h: Annotated[_Number, Field(gt=0, le=1e6)] = 1
+    replay_retest_h: Annotated[_Number, Field(gt=0, le=1e6)] = 24
     seed: Annotated[int, BeforeValidator(_no_boolean)] | None = None
 
     @property

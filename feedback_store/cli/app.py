@@ -44,7 +44,7 @@ POLICY: Options = {
     "replay_half_life_h": (float, "--half-life", "Hours in which a weight halves; inf is uniform. Default: 24"),
     "replay_max_age_h": (float, "--max-age", "Hours after which a record expires. Default: inf"),
     "replay_gap_h": (float, "--gap", "For spaced: hours to wait after the first replay. Default: 24"),
-    "replay_retest_h": (float, "--retest", "For forgotten: hours to wait after a replay. Default: 1"),
+    "replay_retest_h": (float, "--retest", "For forgotten: hours to wait after a replay. Default: 24"),
     "seed": (int, "--seed", "Makes the draws repeatable."),
 }
 SCHEDULE: Options = {
