@@ -1,3 +1,22 @@
-from .cli import main
+"""Sets the process up for the command line. None of this touches a program that embeds the library."""
 
-main()
+import gc
+import sys
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+
+
+def main() -> None:
+    # Importing and ingesting make many objects and almost no garbage. By default, collecting takes a sixth of the time.
+    gc.disable()
+    from .cli import app
+
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.enable()
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # exports are UTF-8 whatever the locale
+    app(prog_name="feedback-store")
+
+
+if __name__ == "__main__":
+    main()

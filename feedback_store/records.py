@@ -105,6 +105,8 @@ def feedback_kind(line: Line) -> str | None:
 
 def time_of(ts: Any) -> float | None:
     """Unix seconds, or None if `ts` is not usable."""
+    if type(ts) is float and 0 <= ts < 1e11:  # nearly always
+        return ts
     seconds = number_of(ts)
     if seconds is None:
         try:

@@ -69,7 +69,7 @@ def test_read_only_folder(start):
     program = """import os, feedback_store.cli as cli, feedback_store.db.upgrade as _
 cli.app(["db", "current", "--db", os.environ["OLD"]], standalone_mode=False)
 os.getuid() or os.seteuid(65534)
-cli.main()"""
+cli.app()"""
     for name in ("new.db", "old.db"):
         process = start(
             *("ingest", log, "--db", folder / name),

@@ -10,13 +10,14 @@ from ..db.engine import Database
 from ..db.filters import one_of
 from ..db.locks import REPLAYING
 from ..db.transaction import Transaction
-from ..db.vocabulary import REPLAY_STATES, SKIPS, TEST_STATES, record_id
+from ..db.vocabulary import REPLAY_STATES, SKIPS, TEST_STATES, record_id, sql_words
 from ..errors import UsageError
 from ..pool.draws import OUTCOME_WAIT_S
 from ..times import Moment, parse_window
 
 _DRAWN = {"replay": "replayed", "test": "tested"}
-OUTCOMES = tuple(dict.fromkeys((*_DRAWN.values(), *REPLAY_STATES, *TEST_STATES, *SKIPS, *journal.ACTIONS)))
+_STATES = tuple(dict.fromkeys((*REPLAY_STATES, *TEST_STATES)))
+OUTCOMES = (*_DRAWN.values(), *_STATES, *SKIPS, *journal.ACTIONS)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,11 @@ def touching(db: Database, since: Moment | None, until: Moment | None) -> list[E
 
 
 def _draws(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
-    wanted = "(:outcome IS NULL OR :outcome IN (state, iif(kind = 'replay', 'replayed', 'tested')))"
+    outcome, wanted = window["outcome"], "true"
+    if outcome is not None:  # in the form that lets SQLite use the index by kind, state and time
+        kinds = [kind for kind, drawn in _DRAWN.items() if drawn == outcome]
+        states = _STATES if kinds else [outcome]
+        wanted = f"kind IN {sql_words(kinds or _DRAWN)} AND state IN {sql_words(states)}"
     rows = list(
         tx.all(
             f"""SELECT * FROM fs_draws WHERE time >= :since AND time < :until AND {wanted}
@@ -71,10 +76,12 @@ def _draws(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
             window,
         )
     )
-    if len(rows) != window["limit"] and window["since"] > -math.inf:
+    if len(rows) != window["limit"] and window["since"] > -math.inf:  # those sent earlier and still in flight then
         rows += tx.all(
-            f"""SELECT * FROM fs_draws WHERE +time < :since AND {wanted}
-                AND (ended >= :since OR ended IS NULL AND +time + :wait >= :since)""",
+            f"""SELECT * FROM fs_draws NOT INDEXED WHERE time < :since AND {wanted} AND number IN (
+                SELECT number FROM fs_draws WHERE ended >= :since
+                UNION ALL SELECT number FROM fs_draws WHERE ended IS NULL AND +time + :wait >= :since
+            )""",
             window,
         )
     return [
@@ -104,9 +111,9 @@ def _describe_draw(row: Any) -> str:
 
 def _skips(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
     rows = tx.all(
-        """SELECT seq, first_time, last_time, outcome, detail, ticks FROM fs_skips
+        f"""SELECT seq, first_time, last_time, outcome, detail, ticks FROM fs_skips
         WHERE first_time >= coalesce((SELECT max(first_time) FROM fs_skips WHERE first_time < :since), :since)
-            AND first_time < :until AND last_time >= :since AND outcome = coalesce(:outcome, outcome)
+            AND first_time < :until AND last_time >= :since {"AND outcome = :outcome" if window["outcome"] else ""}
         ORDER BY first_time DESC LIMIT :limit""",
         window,
     )

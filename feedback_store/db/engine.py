@@ -22,8 +22,8 @@ _PRAGMAS = """
 PRAGMA synchronous = FULL;  -- a replay must survive power loss before it is sent
 PRAGMA fullfsync = ON;  -- the same on macOS
 PRAGMA journal_size_limit = 33554432;  -- the WAL shrinks again after a long reader
-PRAGMA cache_size = -24000;
-PRAGMA page_size = 16384;
+PRAGMA page_size = 16384;  -- before cache_size, which is turned into a number of pages at once
+PRAGMA cache_size = -32000;
 """
 _ADVICE = {
     "SQLITE_BUSY": "is locked by another program: close its open transaction, or try again",

@@ -91,6 +91,7 @@ _table(
     Column("error", Text),
     Index("fs_draws_item", "item"),
     Index("fs_draws_time", "time"),
+    Index("fs_draws_state", "kind", "state", "time"),
     Index("fs_draws_ended", "ended"),
     Index("fs_draws_awaited", "number", sqlite_where=text("batch_id IS NOT NULL AND state IN ('enqueued', 'unknown')")),
 )
@@ -103,6 +104,7 @@ _table(
     _required("outcome", Text),
     _required("detail", Text),
     Index("fs_skips_time", "first_time"),
+    Index("fs_skips_outcome", "outcome", "first_time"),
 )
 
 # Derived from the facts, in the transaction that adds them.

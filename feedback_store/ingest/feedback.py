@@ -44,7 +44,8 @@ def derive(
         problem = str(error)
     else:
         sample = spec["samples"][0]
-        item = key_of(f"{chat}{spec['objective']}", *map(str, sample.values()))
+        said = sample.get("label") or sample.get("critique") or sample["response"]
+        item = key_of(f"{chat} {spec['objective']} {sample.get('weight')}", said, sample.get("good", ""))
         # Different critiques all stand, so each has a slot to itself.
         slot, weight = _SLOTS.get(spec["objective"], item), sample.get("weight")
     record = Record(

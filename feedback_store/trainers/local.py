@@ -58,6 +58,8 @@ class LocalTrainer:
             self._model = PeftModel(base, _lora_config(base, name)).to(self._device).eval()
 
         self._parameters = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
+        # These share the parameters' memory, so they stay current. Left to decide on embeddings, PEFT asks the hub.
+        self._weights = get_peft_model_state_dict(self._model, save_embedding_layers=False)
         self._optimizer = torch.optim.AdamW(self._parameters, lr=learning_rate, fused=True)
         if saved:
             with _as_trainer_error(f"the adapter in {adapter_dir} does not fit {name}"):
@@ -127,10 +129,6 @@ class LocalTrainer:
         logits = self._model(input_ids=tokens[None, :-1], use_cache=False, **options).logits
         return logits[0, -count:].float(), tokens[-count:]
 
-    def _weights(self) -> dict[str, torch.Tensor]:
-        # Left to decide about the embeddings, PEFT would ask the hub on every step.
-        return dict(get_peft_model_state_dict(self._model, save_embedding_layers=False))
-
     def _save(self, step: int, kto_baseline: float) -> None:
         optimizer = {
             f"{index}.{slot}": value
@@ -138,12 +136,12 @@ class LocalTrainer:
             for slot, value in slots.items()
         }
         config = self._model.active_peft_config.to_dict()
-        checkpoint = Checkpoint(step, kto_baseline, config, _copy_to_cpu(self._weights()), _copy_to_cpu(optimizer))
+        checkpoint = Checkpoint(step, kto_baseline, config, _copy_to_cpu(self._weights), _copy_to_cpu(optimizer))
         self._folder.save(checkpoint)
         self._saved = checkpoint
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.weights.keys() != self._weights().keys():
+        if checkpoint.weights.keys() != self._weights.keys():
             raise TrainerError("its layers differ")
         set_peft_model_state_dict(self._model, dict(checkpoint.weights))
         state: dict[int, dict[str, Any]] = defaultdict(dict)

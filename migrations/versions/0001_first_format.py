@@ -90,6 +90,7 @@ CREATE TABLE fs_draws (
 ) STRICT;
 CREATE INDEX fs_draws_item ON fs_draws (item);
 CREATE INDEX fs_draws_time ON fs_draws (time);
+CREATE INDEX fs_draws_state ON fs_draws (kind, state, time);
 CREATE INDEX fs_draws_ended ON fs_draws (ended);
 CREATE INDEX fs_draws_awaited ON fs_draws (number) WHERE batch_id IS NOT NULL AND state IN ('enqueued', 'unknown');
 
@@ -102,6 +103,7 @@ CREATE TABLE fs_skips (
     detail TEXT NOT NULL
 ) STRICT;
 CREATE INDEX fs_skips_time ON fs_skips (first_time);
+CREATE INDEX fs_skips_outcome ON fs_skips (outcome, first_time);
 
 CREATE TABLE fs_records (
     id INTEGER NOT NULL PRIMARY KEY,
