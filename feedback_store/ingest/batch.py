@@ -5,7 +5,7 @@ from typing import Any
 
 from ..db import journal
 from ..db.transaction import Transaction
-from ..db.vocabulary import line_key
+from ..db.vocabulary import line_key, sql_words
 from ..pool import standing
 from ..records import (
     OUTCOME_KINDS,
@@ -21,7 +21,7 @@ from ..records import (
 from . import tombstones
 from .feedback import derive
 from .logfile import Block
-from .outcomes import settle_from_log
+from .outcomes import outcome_is_awaited, settle_from_log
 
 OVERSIZED = "longer than 16 MiB; its bytes are not kept"
 
@@ -79,9 +79,11 @@ def store(tx: Transaction, log: int, batch: Batch) -> None:
     rows = batch.rows
     if erased:
         rows = [(*row[:-1], b"") if row[0] in erased else row for row in rows]
+    # A replay is stored before it is sent, so a step that arrives while none awaits an outcome is never looked up.
+    link = "?4" if outcome_is_awaited(tx) else f"iif(?2 IN {sql_words(OUTCOME_KINDS)}, NULL, ?4)"
     tx.many(
         f"""INSERT INTO fs_lines (id, kind, time, link, size, checksum, error, raw, seq)
-        VALUES (? + {base}, ?, ?, ?, ?, ?, ?, ?, {seq})""",
+        VALUES (?1 + {base}, ?2, ?3, {link}, ?5, ?6, ?7, ?8, {seq})""",
         rows,
     )
     tx.many("UPDATE fs_lines SET erased = seq WHERE id = ?", [(base + offset,) for offset in erased])

@@ -1,5 +1,6 @@
 """What a feedback line means for the pool."""
 
+import re
 from typing import Any
 
 from ..db.transaction import Transaction
@@ -20,7 +21,12 @@ from ..records import (
 from ..routing import UnroutableError, route, verdict_of
 
 ERASED = "its text was erased"
+_TEXT_OR_NULL = (str, type(None))
 _SLOTS = {"kto": VERDICT_SLOT, "weighted_sft": CORRECTION_SLOT}
+# Three patterns, because each then starts with a fixed byte, which `re` finds quicker than `in` does.
+_NAN = re.compile(b"NaN").search
+_INFINITY = re.compile(b"Infinity").search
+_ESCAPED_NUL_OR_LETTER = re.compile(rb"\\u00(?:00|[567])").search
 _QUOTED_FIELDS = [(name, f'"{name}"'.encode()) for name in TEXT_FIELDS]
 
 
@@ -82,11 +88,9 @@ def _sqlite_reads_alike(raw: bytes, line: Line) -> bool:
 
     A false alarm only costs a second copy of the texts.
     """
-    if raw[:1] != b"{" or b"NaN" in raw or b"Infinity" in raw:
-        return False
-    if b"\\u00" in raw and any(escape in raw for escape in (b"\\u0000", b"\\u005", b"\\u006", b"\\u007")):
+    if raw[:1] != b"{" or _NAN(raw) or _INFINITY(raw) or _ESCAPED_NUL_OR_LETTER(raw):
         return False
     for name, quoted in _QUOTED_FIELDS:
-        if name in line and (raw.count(quoted) > 1 or not isinstance(line.get(name), str | None)):
+        if name in line and (raw.count(quoted) > 1 or not isinstance(line.get(name), _TEXT_OR_NULL)):
             return False
     return True

@@ -110,7 +110,8 @@ class LogFile:
         if len(data) == size and b"\n" not in data:
             size = MAX_LINE_BYTES + len(b"\r\n")
             data = self.read(offset, size)
-        *pieces, rest = data.split(b"\n", _BLOCK_LINES)
+        pieces = data.split(b"\n", _BLOCK_LINES)
+        rest = pieces.pop()
         at_end = len(data) < size and len(pieces) < _BLOCK_LINES
         if len((pieces[0] if pieces else rest).rstrip(b"\r")) > MAX_LINE_BYTES or not (pieces or at_end):
             return self._oversized(offset, checksum(data[:MAX_LINE_BYTES]))
