@@ -138,7 +138,9 @@ def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) ->
 def first_problem(error: ValidationError) -> tuple[str, str]:
     """The field that pydantic rejected first, and why. The value is left out: it may be a secret."""
     first = error.errors()[0]
-    return ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ").removeprefix(
+        "Input "
+    ).removeprefix("String ")
 
 
 def _advice(name: str) -> str:

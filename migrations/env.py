@@ -1,5 +1,6 @@
 """Runs migrations inside the product's transaction or, from the alembic command, on `-x db=PATH`."""
 
+import warnings
 from pathlib import Path
 
 from alembic import context
@@ -17,7 +18,8 @@ def migrate(connection: Connection) -> None:
         # The search index is a virtual table, which SQLAlchemy cannot describe.
         include_name=lambda name, kind, _: kind != "table" or not str(name).startswith("fs_search"),
     )
-    with context.begin_transaction():
+    with context.begin_transaction(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Skipped unsupported reflection of expression-based index fs_records_log")
         context.run_migrations()
 
 

@@ -135,7 +135,7 @@ def test_incomplete_ratings_are_kept_but_not_trained(store):
     looped = rating("loop", turns=("loop", "half an emoji \ud83c"))
     looped["snapshot"]["chat"]["chat"]["history"]["messages"]["m0"]["parentId"] = "m1"
     file = export_of(
-        rating("a") | {"snapshot": None, "meta": None}, rating("b", None), rating("c") | {"data": None}, looped
+        rating("a") | {"snapshot": None, "meta": None}, rating("b", float("nan")), rating("c") | {"data": None}, looped
     )
     assert store.import_open_webui(file).without_conversation == 1
     assert sorted(column("SELECT status FROM feedback")) == ["eligible"] + ["unreplayable"] * 3

@@ -77,7 +77,7 @@ def test_renamed_file_is_read_until_it_has_been_quiet_for_a_minute(store, log, c
             replayer.tick()
             clock.advance(pause)
             replayer.tick()
-    assert per_log() == [5, 1]
+    assert (per_log(), store.status().waiting_bytes) == ([5, 1], 0)
     assert store.ingest(old).lines == 1
 
 

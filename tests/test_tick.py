@@ -4,6 +4,7 @@ import pytest
 from support import HOUR, Trainer, append, chat, column, drain, query, votes, write
 
 from feedback_store import Activity, Filter, Outcome, StoreError, TrainerUnavailableError
+from feedback_store.times import show_time
 
 
 @pytest.fixture
@@ -145,7 +146,7 @@ def test_status_says_why_and_until_when(store, log, clock, trainer, open_store):
     with open_store(idle_replay_threshold_s=30).replayer(log, trainer=trainer) as replayer:
         replayer.tick()
         assert store.status().state == "busy"
-        assert store.status().summary.endswith("if it stays quiet.")
+        assert store.status().summary.endswith(f"the next replay is at {show_time(clock.time() + 30)}.")
         outcomes(replayer, clock, 1, seconds=30)
         assert (store.status().summary, store.status().healthy) == ("Replay is running.", True)
         clock.advance(100)

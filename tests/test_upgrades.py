@@ -134,6 +134,7 @@ def test_newer_store_and_another_programs_are_refused_untouched(log):
 
 def test_db_commands_and_private_files(log):
     name = "odd ?#%20 name.db"
+    Path(name).touch(0o644)
     assert "up to date" in cli("db", "upgrade", "--db", name).stdout
     cli(
         "run",

@@ -469,7 +469,7 @@ def test_once_set_the_token_guards_every_route(tmp_path):
 
 
 def serve_command(db, *options, first="pass"):
-    program = f"import sys; {first}; from feedback_store.cli import main; main()"
+    program = f"import sys; {first}; from feedback_store.__main__ import main; main()"
     return [sys.executable, "-c", program, "serve", "--db", str(db), *map(str, options)]
 
 

@@ -32,6 +32,7 @@ STATUS_TESTS = {status: f"r.standing = '{status}'" for status in STANDINGS[:-1]}
 # Always true. Naming every value lets SQLite use the (standing, category, time) index for a range of times.
 EVERY_CATEGORY = f"r.category IN {sql_words(CATEGORIES)}"
 _EVERY_STANDING = f"r.standing IN {sql_words(STANDINGS)}"
+_IN_LOG = "FROM fs_records WHERE id >> 40 = ?"
 _ID = re.compile(r"(?:([0-9]{1,7}):)?([0-9]{1,13})")
 MAX_SEARCH_CHARACTERS = 1000
 
@@ -54,7 +55,7 @@ class Filter:
     search: str | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.ids, str):
+        if isinstance(self.ids, str | int):
             object.__setattr__(self, "ids", [self.ids])
         for name, choices in (("kind", (*FEEDBACK_KINDS, "other")), ("status", STATUSES), ("value", VERDICTS)):
             if (given := getattr(self, name)) is not None:
@@ -94,7 +95,16 @@ class Selection:
     def __init__(self, tx: Transaction, where: Filter) -> None:
         self._where = where
         since, until = parse_window(where.since, where.until, tx.now)
-        self._parameters = pool_moment(tx, tx.now) | {"since": since, "until": until, "log": where.log}
+        moment = pool_moment(tx, tx.now)
+        # SQLite seeks by one bound on each side only, so give it the tightest.
+        if where.status == "expired":
+            until = min(until, moment["cutoff"])
+        elif where.status in ("eligible", "waiting"):
+            since = max(since, moment["cutoff"])
+        if where.log is not None:
+            first, last = (tx.value(f"SELECT {end}(time) {_IN_LOG}", (where.log,)) or 0 for end in ("min", "max"))
+            since, until = max(since, first), min(until, last + 1)
+        self._parameters = moment | {"since": since, "until": until, "log": where.log}
         categories = [c for c in CATEGORIES if where.kind in (None, kind_of(c)) and where.value in (None, c)]
         self._tests = [
             STATUS_TESTS[where.status] if where.status else _EVERY_STANDING,
@@ -147,4 +157,4 @@ class Selection:
         if self._parameters["match"]:
             source = "fs_search CROSS JOIN fs_records AS r NOT INDEXED ON r.id = fs_search.rowid"
             tests = [*tests, "fs_search MATCH :match"]
-        return f"SELECT r.id FROM {source} WHERE {' AND '.join(self._tests + tests)}"
+        return f"SELECT r.id FROM {source} WHERE {' AND '.join(tests + self._tests)}"

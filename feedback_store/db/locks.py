@@ -16,7 +16,8 @@ _PATIENCE_S = 0.5  # `is_held` takes the lock for an instant
 
 
 class LockedError(StoreError):
-    def __init__(self, holder: str) -> None:
+    def __init__(self, lock: Path) -> None:
+        holder = lock.read_text(errors="replace")
         super().__init__(f"another process is replaying from this store ({holder}): stop it first")
 
 
@@ -37,7 +38,7 @@ class Locks:
             deadline = time.monotonic() + _PATIENCE_S
             while not _try_lock(descriptor, fcntl.LOCK_EX if holder else fcntl.LOCK_SH):
                 if time.monotonic() > deadline:
-                    raise LockedError(path.read_text(errors="replace"))
+                    raise LockedError(path)
                 time.sleep(0.01)
             if holder:
                 os.ftruncate(descriptor, 0)
@@ -54,6 +55,10 @@ class Locks:
                 return not _try_lock(file.fileno(), probe)
         except FileNotFoundError:
             return False
+
+    def require_free(self, name: str) -> None:
+        if self.is_held(name):
+            raise LockedError(self._folder / name)
 
     def remove(self, name: str) -> None:
         (self._folder / name).unlink(missing_ok=True)

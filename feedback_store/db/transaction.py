@@ -47,7 +47,7 @@ def parse_policy(stored: str | None) -> Policy:
 
 
 class Transaction:
-    """Statements go to the driver as they are written: compiling Core expressions would double a tick's cost."""
+    """Statements go to the driver as they are written, which spares each tick the building of expressions."""
 
     def __init__(self, connection: Connection, now: float) -> None:
         self.connection = connection

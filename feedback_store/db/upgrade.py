@@ -1,13 +1,13 @@
 """Creates a store, or brings an older one up to date in one transaction."""
 
 import time
-import warnings
 
 from alembic import command
 from alembic.config import Config
-from sqlalchemy.exc import OperationalError, SAWarning
+from sqlalchemy.exc import OperationalError
 
 from ..errors import StoreError
+from ..files import OWNER_ONLY
 from .backup import back_up
 from .engine import BUSY_TIMEOUT_S, Database
 from .locks import FOLLOWING
@@ -17,6 +17,8 @@ _OUR_VIEWS = ("events", "feedback", "replays", "tests", "decisions")
 
 
 def upgrade(db: Database) -> None:
+    if db.path.stat().st_size == 0:  # perhaps made by `touch`
+        db.path.chmod(OWNER_ONLY)
     _switch_to_wal(db)
     with db.transaction("BEGIN IMMEDIATE") as tx:
         revision = db.revision_in(tx)
@@ -29,9 +31,7 @@ def upgrade(db: Database) -> None:
         own = _set_aside_users_objects(tx)
         config = Config(attributes={"connection": tx.connection})
         config.set_main_option("script_location", str(db.migrations).replace("%", "%%"))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Skipped unsupported reflection of expression-based", SAWarning)
-            command.upgrade(config, "head")
+        command.upgrade(config, "head")
         for sql in own:
             tx.run(sql)
 

@@ -56,6 +56,8 @@ def feedback_rows(tx: Transaction, keys: Iterable[int]) -> list[Row]:
 
 def replay_rows(db: Database, ids: list[str]) -> list[Row]:
     """For replays just made, which are among the last draws."""
+    if not ids:
+        return []
     with db.read() as tx:
         return tx.dicts(
             f"""SELECT {_REPLAYS} FROM replays WHERE id IN (SELECT value FROM json_each(:ids)) AND seq >= (

@@ -18,19 +18,22 @@ from ..times import DAY, show_time
 
 DAYS_SHOWN = 30
 _GRACE_S = 60
-# For each skip: what ends it, and the same when we know the time.
+# What ends each state, and the same for when we know the time.
 _ENDS = {
-    "disabled": ("until `run` is started with --replay", None),
-    "held": ("which has just ended, so the next tick should replay", None),
-    "catching_up": ("until the mirror is at the end of the log", None),
-    "unreachable": ("until the trainer answers", None),
-    "conflict": ("until the daemon is restarted", None),
-    "in_flight": ("until it has one", "until it has one, or {} at the latest"),
-    "backing_off": ("until the next try", "until the next try at {}"),
-    "too_few": ("until more feedback arrives", None),
-    "nothing_eligible": ("until new feedback arrives, or a `reset`", "until new feedback arrives, or one is due at {}"),
-    "busy": ("until it has", "until {} if it stays quiet"),
-    "error": ("until the cause is gone", None),
+    "stopped": ("start one with `feedback-store run LOG --replay`", None),
+    "died": ("start it again", None),
+    "stalled": ("continue or restart it", None),
+    "disabled": ("start `run` with --replay", None),
+    "held": ("that has just ended, so the next tick may replay", None),
+    "catching_up": ("replay starts once the whole log is mirrored", None),
+    "unreachable": ("replay goes on once it answers", None),
+    "conflict": ("replay starts after that", None),
+    "in_flight": ("", "replay goes on once it has one, by {} at the latest"),
+    "backing_off": ("", "the next try is at {}"),
+    "too_few": ("that changes when more feedback arrives", None),
+    "nothing_eligible": ("that changes with new feedback or a `reset`", "the next record is due at {}"),
+    "busy": ("", "if it stays quiet, the next replay is at {}"),
+    "error": ("replay goes on once the cause is gone", None),
 }
 
 
@@ -128,25 +131,23 @@ def _absence(tx: Transaction, locks: Locks) -> str | None:
 
 def _why(tx: Transaction, held: int | None, absence: str | None) -> tuple[str, str]:
     state = tx.state
-    since = show_time(state.last_tick or 0)
     if held:
-        name, why = "held", f"replay is {journal.describe_hold(journal.entry(tx, held))}"
-    elif absence:
-        name, why = (
-            absence,
-            {
-                "stopped": "no scheduler is running, until you start `feedback-store run LOG --replay`",
-                "died": f"the scheduler died after its tick at {since}, until you start it again",
-                "stalled": f"the scheduler has not ticked since {since}, until it is continued or restarted",
-            }[absence],
-        )
+        return "held", f"Nothing is replaying because replay is {journal.describe_hold(journal.entry(tx, held))}."
+    if absence:
+        since = show_time(state.last_tick or 0)
+        causes = {
+            "stopped": "no scheduler is running",
+            "died": f"the scheduler died after its tick at {since}",
+            "stalled": f"the scheduler has not ticked since {since}",
+        }
+        name, cause = absence, causes[absence]
     elif skip := tx.one("SELECT outcome, detail FROM fs_skips WHERE seq = ?", (state.last_skip,)):
-        untimed, timed = _ENDS[skip.outcome]
-        ends = timed.format(show_time(state.expected)) if timed and state.expected else untimed
-        name, why = skip.outcome, f"{skip.detail}, {ends}"
+        name, cause = skip
     else:
         return "replaying", "Replay is running."
-    return name, f"Nothing is replaying: {why}."
+    untimed, timed = _ENDS[name]
+    ends = timed.format(show_time(state.expected)) if timed and state.expected else untimed
+    return name, f"Nothing is replaying because {cause}; {ends}."
 
 
 def _summarise(by_category: Any) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class Follower:
             found = None
         if self._current and not (found and os.path.samestat(found, self._current.file.stat())):
             self._renamed[self._current] = now
-            self._current = None
+            self._current.renamed, self._current = True, None
         if found and self._current is None:
             self._current = Mirror(self._db, self._path)
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ..db.engine import Database
 from ..db.transaction import Transaction
+from ..db.vocabulary import MAX_OFFSET
+from ..errors import InputError
 from . import batch
 from .identity import Place, locate
 from .logfile import LogFile
@@ -39,6 +41,7 @@ class Mirror:
         self.file = LogFile(path)
         self.total = Mirrored(str(path))
         self.position = 0
+        self.renamed = False  # the path is another file's now
         self._finished_at: tuple[int, int] | None = None
 
     def step(self) -> bool:
@@ -62,18 +65,21 @@ class Mirror:
             require_log(self.file)
         # Parsing takes no lock, which leaves other writers their turn during a long ingest.
         block = next(self.file.blocks(place.offset))
+        if block.end > MAX_OFFSET:
+            raise InputError(f"{self.file.path} is longer than 1 TiB: rotate it")
         parsed = batch.parse(block, place.time, self._db.clock.time())
         if place.last and not self.file.has(place.last):  # truncated while we read
             return False
         log, on_disk = place.log, self.file.on_disk(block.end)
-        if block or on_disk != noted:
+        if block or (on_disk != noted and not self.renamed):
             with self._db.write() as tx:
                 if _version(tx, place) != version:  # another process was quicker
                     return False
                 if block:
                     log = log or batch.start_log(tx, self.total.path, place.parent, place.offset)
                     batch.store(tx, log, parsed)
-                tx.run("INSERT OR REPLACE INTO fs_files VALUES (?, ?, ?)", (self.total.path, on_disk, tx.now))
+                if not self.renamed:
+                    tx.run("INSERT OR REPLACE INTO fs_files VALUES (?, ?, ?)", (self.total.path, on_disk, tx.now))
         self.position = block.end
         total = self.total
         total.log = log or place.parent

@@ -14,7 +14,7 @@ from ..db.transaction import Transaction, json_list
 from ..db.vocabulary import OFFSET_BITS
 from ..errors import InputError
 from ..pool import marks
-from ..records import MAX_LINE_BYTES, checksum, link_key
+from ..records import MAX_LINE_BYTES, checksum, link_key, parse_line
 from ..routing import verdict_of
 from . import own_log, tombstones
 
@@ -49,16 +49,16 @@ class _Message(_Model):
 
 class _Data(_Model):
     rating: str | int | float | bool | None = None
-    comment: Any = None
-    reason: Any = None
-    model_id: Any = None
+    comment: str | None = None
+    reason: str | None = None
+    model_id: str | None = None
 
 
 class _Rating(_Model):
     id: str
     data: _Data | None
-    created_at: Any = None
-    updated_at: Any = None
+    created_at: float | str | None = None
+    updated_at: float | str | None = None
     message_id: str | None = Field(None, validation_alias=AliasPath("meta", "message_id"))
     messages: dict[str, _Message] | None = Field(
         None, validation_alias=AliasPath("snapshot", "chat", "chat", "history", "messages")
@@ -67,18 +67,17 @@ class _Rating(_Model):
     def line(self) -> dict[str, Any]:
         data, ts = self.data or _Data(), self.updated_at or self.created_at
         value = verdict_of(data.rating) or data.rating
-        comment = None if data.comment is None else str(data.comment)
         turns = self._turns()
         # Rows are edited in place, within the same second too, so the id alone names no revision.
-        revision = checksum(own_log.encode({"revision": [ts, value, comment or None]}))
-        line = {
+        revision = checksum(own_log.encode({"revision": [ts, value, data.comment or None]}))
+        line: dict[str, Any] = {
             "kind": "feedback",
             "ts": ts,
             "feedback_kind": "binary",
             "import_id": f"open-webui:{self.id}:{revision:x}",
             "response_id": self.message_id,
             "value": value,
-            "critique": comment,
+            "critique": data.comment,
             "reason": data.reason,
             "model": data.model_id,
         }
@@ -145,15 +144,19 @@ def import_export(db: Database, path: Path) -> Imported:
 
 def _retire_outdated(tx: Transaction) -> None:
     """A later revision supersedes an earlier one by itself, unless it withdraws the rating or edits the answer."""
-    revisions = tx.all(
-        f"""SELECT r.id, r.item, r.standing, json_extract(CAST(raw AS TEXT), '$.import_id')
-        FROM fs_logs AS l CROSS JOIN fs_records AS r ON r.id BETWEEN l.id << {OFFSET_BITS} AND l.tail
-        CROSS JOIN fs_lines AS line ON line.id = r.id
-        WHERE l.path IS NULL AND link IS NOT NULL AND erased IS NULL ORDER BY r.time, r.id"""
+    revisions = sorted(
+        (time, key, item, standing, parse_line(raw)["import_id"].rpartition(":")[0])
+        for time, key, item, standing, raw in tx.stream(
+            f"""SELECT r.time, r.id, item, standing, raw
+            FROM fs_logs AS l CROSS JOIN fs_records AS r ON r.id BETWEEN l.id << {OFFSET_BITS} AND l.tail
+            CROSS JOIN fs_lines AS line ON line.id = r.id
+            WHERE l.path IS NULL AND link IS NOT NULL AND erased IS NULL"""
+        )
     )
-    latest = {name.rpartition(":")[0]: item for _, item, _, name in revisions}
-    current = set(latest.values())
-    outdated = [key for key, item, standing, _ in revisions if standing in ("open", "capped") and item not in current]
+    current = set({rating: item for _, _, item, _, rating in revisions}.values())
+    outdated = [
+        key for _, key, item, standing, _ in revisions if standing in ("open", "capped") and item not in current
+    ]
     reason = "the rating was changed in Open WebUI"
     marks.apply(tx, "exclude", marks.affected(tx, "exclude", outdated), reason, journal.OURSELVES)
 

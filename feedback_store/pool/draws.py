@@ -101,8 +101,8 @@ def give_up_if_lost(tx: Transaction, *, overdue: bool = False, restarted: bool =
 def _pause_if_broken(tx: Transaction, kind: str) -> None:
     resumed = journal.latest(tx, "resume")
     recent = tx.all(
-        """SELECT seq, state FROM fs_draws WHERE kind = ? AND trainer = ? AND state != 'refused'
-        ORDER BY number DESC LIMIT ?""",
+        """SELECT seq, state FROM fs_draws NOT INDEXED
+        WHERE kind = ? AND trainer = ? AND state != 'refused' ORDER BY number DESC LIMIT ?""",
         (kind, tx.policy.counted_as, FAILURES_TO_PAUSE),
     )
     failures = sum(state in ("failed", "unknown") and (not resumed or seq > resumed.seq) for seq, state in recent)

@@ -7,6 +7,7 @@ from random import Random
 
 from ..config import Policy, Settings
 from ..db.engine import Database
+from ..db.locks import REPLAYING
 from ..errors import TrainerError, UsageError
 from ..files import same_file
 from ..ingest.recognise import check_path
@@ -64,6 +65,7 @@ def _replayer(
     with ExitStack() as stack:
         replaying = None
         if policy:
+            db.locks.require_free(REPLAYING)  # before a model is loaded for nothing
             if policy.trainer == "file":
                 _check_output(output_path(policy, settings.db), [db.path, *filter(None, [log])])
             if trainer is None:

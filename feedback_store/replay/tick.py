@@ -166,7 +166,7 @@ class Replayer:
         if (left := watch.backoff_left()) > 0:
             return Decision("backing_off", f"the trainer refused {counted(watch.refusals, 'time')}", tx.now + left)
         if eligible < minimum and eligible + counts.out_of_pool_for_now(tx, minimum) < minimum:
-            return Decision("too_few", f"replay starts with {counted(minimum, 'replayable record')}")
+            return Decision("too_few", f"there are fewer than {counted(minimum, 'replayable record')}")
         if not eligible:
             return Decision("nothing_eligible", "no record is eligible", counts.next_due(tx))
         if (busy := watch.busy_for()) is not None:

@@ -191,7 +191,7 @@ CREATE TABLE fs_state (
 INSERT INTO fs_state (id, seq, draws, max_age_s, pool_time, trainer_down) VALUES (1, 0, 0, 9e999, 0, 0);
 
 CREATE VIRTUAL TABLE fs_search USING fts5(
-    prompt, response, better_response, critique, content = '', columnsize = 0,
+    prompt, response, better_response, critique, content = '',
     tokenize = "unicode61 remove_diacritics 2 categories 'L* N* M* S* Co' tokenchars '#'"
 )
 """
@@ -211,6 +211,7 @@ def text(field: str) -> str:
     ) END AS {field}"""
 
 
+# The plus in `+kind` keeps SQLite off an index that would make it sort every draw.
 VIEWS = f"""
 CREATE VIEW events AS SELECT
     id >> 40 AS log,
@@ -275,7 +276,7 @@ CREATE VIEW replays AS SELECT
     time, trainer, objective, state, batch_id, loss, error, draw, probability, pool_size, ended, digest,
     (SELECT detail FROM fs_journal WHERE fs_journal.seq = policy) AS policy,
     record AS feedback_key
-FROM fs_draws WHERE kind = 'replay';
+FROM fs_draws WHERE +kind = 'replay' ORDER BY number;
 
 CREATE VIEW tests AS SELECT
     uuid AS id,
@@ -283,7 +284,7 @@ CREATE VIEW tests AS SELECT
     {record_id("record")} AS feedback_id,
     time, trainer, state, score, error, draw, probability, pool_size, ended,
     record AS feedback_key
-FROM fs_draws WHERE kind = 'test';
+FROM fs_draws WHERE +kind = 'test' ORDER BY number;
 
 CREATE VIEW decisions AS SELECT seq, first_time, last_time, ticks, outcome, detail, NULL AS replay_id FROM fs_skips
 UNION ALL SELECT

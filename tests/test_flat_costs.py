@@ -1,0 +1,76 @@
+"""Costs do not grow with the history. They are counted in SQLite's own steps, so no clock is involved."""
+
+import pytest
+from sqlalchemy import Pool, event
+from support import HOUR, T0, Clock, Trainer, append, chat, rewrite, vote, write
+
+from feedback_store import FeedbackStore, Filter, Outcome
+
+SIZES = (1000, 20_000)
+
+
+class History:
+    def __init__(self, folder, records):
+        self.clock, self.trainer, self.log = Clock(), Trainer(), folder / "log"
+        options = {"replay_max_age_h": 11, "idle_replay_threshold_s": 0, "seed": 1}
+        self.store = FeedbackStore(folder / "db", clock=self.clock, **options)
+        self.store.ingest(write(folder / "small", [vote(f"old {n}", ts=T0 - 99 * HOUR) for n in range(60)]))
+        repeats = [vote("same", ("up", "down")[n % 2]) for n in range(records // 10)]
+        spread = [vote(f"q{n}", ts=T0 - 2 * HOUR * n / records, response="x" * 1000) for n in range(records)]
+        self.store.ingest(write(self.log, [rewrite("rare"), *repeats, *spread]))
+        self.store.replay(records // 10, trainer=self.trainer)
+        self.clock.advance(60)
+        self.middle = self.store.list(limit=records // 2)[-1]["id"]
+        self.store.list(Filter(search="rare"))
+
+    def ticks(self, answer, line):
+        self.trainer.answer = answer
+        with self.store.replayer(self.log, trainer=self.trainer) as replayer:
+            append(self.log, [line])
+            assert [replayer.tick().outcome for _ in range(3)] == ["busy", "replayed", "replayed"]
+
+
+@pytest.fixture(scope="module")
+def steps():
+    counted = []
+
+    def count(connection, *_):
+        connection.set_progress_handler(lambda: counted.append(1), 100)
+
+    event.listen(Pool, "connect", count)
+    yield counted
+    event.remove(Pool, "connect", count)
+
+
+@pytest.fixture(scope="module")
+def histories(steps, tmp_path_factory):
+    return [History(tmp_path_factory.mktemp("flat"), size) for size in SIZES]
+
+
+WORK = {
+    "replay": lambda h: h.ticks(Outcome("trained"), chat()),
+    "failure and a vote in a huge group": lambda h: h.ticks(Outcome("failed"), vote("same")),
+    "show": lambda h: h.store.show(h.middle),
+    "list": lambda h: h.store.list(),
+    "a deep page": lambda h: h.store.list(after=h.middle),
+    "a deep page of expired": lambda h: h.store.list(Filter(status="expired", until=T0 - 1.5 * HOUR)),
+    "a rare kind": lambda h: h.store.list(Filter(kind="rewrite")),
+    "a rare status": lambda h: h.store.list(Filter(status="excluded")),
+    "eligible": lambda h: h.store.list(Filter(status="eligible", until=T0 - 0.5 * HOUR)),
+    "a small log": lambda h: h.store.list(Filter(log=1, value="up")),
+    "a large log": lambda h: h.store.list(Filter(log=2)),
+    "a rare word": lambda h: h.store.list(Filter(search="rare")),
+    "audit": lambda h: h.store.audit(limit=20),
+    "audit of a rare outcome": lambda h: h.store.audit(outcome="unknown", limit=20),
+    "audit of replays": lambda h: h.store.audit(outcome="replayed", limit=20),
+}
+
+
+@pytest.mark.parametrize("work", WORK)
+def test_twenty_times_the_history_costs_about_the_same(histories, steps, work):
+    costs = []
+    for history in histories:
+        steps.clear()
+        WORK[work](history)
+        costs.append(len(steps))
+    assert costs[1] <= 2 * costs[0] + 10
