@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -29,7 +28,7 @@ def _no_boolean(value: Any) -> Any:
 def _trainer(name: str) -> str:
     if name.strip().lower() in _BUILT_IN_TRAINERS:
         return name.strip().lower()
-    if not re.fullmatch(r"[\w.]+:[\w.<>]+", name):
+    if ":" not in name or "://" in name:
         raise ValueError("should be file, trainfer, local or package.module:Class")
     return name
 

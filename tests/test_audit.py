@@ -82,6 +82,7 @@ def used(open_store, log):
         ("DELETE FROM fs_lines WHERE id = (SELECT min(id) FROM fs_records)", "is missing"),
         ("UPDATE fs_records SET time = time - 1", "record"),
         ("UPDATE fs_records SET standing = 'open' WHERE standing = 'excluded'", "standing"),
+        ("UPDATE fs_draws SET record_name = '1:0' WHERE number = 3", "an id in fs_draws"),
         ("UPDATE fs_items SET replays = 0", "count"),
         ("UPDATE fs_tree SET weight = weight * 1.001 WHERE level = 2", "level 2"),
         ("UPDATE fs_tallies SET records = records + 1", "tally"),

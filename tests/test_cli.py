@@ -38,6 +38,7 @@ def test_main_job_replays_each_record_three_times_and_then_nothing():
     first = cli("run", SAMPLE, *EAGER, "--until-done").stdout.splitlines()
     assert Counter(line.split()[2] for line in first) == {"busy": 1, "replayed": 159, "nothing_eligible": 1}
     assert "replayed" not in cli("run", SAMPLE, *EAGER, "--until-done").stdout
+    assert len(cli_json("audit", "--outcome", "policy")) == 1
     written = [json.loads(line) for line in Path("feedback.replays.jsonl").read_text().splitlines()]
     assert list(written[0]) == ["replay_id", "feedback_id", "objective", "samples"]
     assert list(Counter(line["feedback_id"] for line in written).values()) == [3] * 53

@@ -66,6 +66,12 @@ WORK = {
 }
 
 
+def test_a_users_join_on_ids_is_not_quadratic(histories):
+    for join in ("replays AS r JOIN feedback AS f", "feedback AS f LEFT JOIN replays AS r"):
+        plan = histories[1].store.sql(f"EXPLAIN QUERY PLAN SELECT f.status, r.loss FROM {join} ON f.id = r.feedback_id")
+        assert any("AUTOMATIC" in step["detail"] for step in plan)
+
+
 @pytest.mark.parametrize("work", WORK)
 def test_twenty_times_the_history_costs_about_the_same(histories, steps, work):
     costs = []

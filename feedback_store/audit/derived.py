@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..db.transaction import Transaction
-from ..db.vocabulary import STANDINGS, record_id
+from ..db.vocabulary import STANDINGS, record_id, sql_record_id
 from ..errors import MismatchError
 from ..pool.tree import LEVEL_BITS
 from ..times import DAY
@@ -20,6 +20,9 @@ def check(tx: Transaction, rerun: Rerun) -> None:
     _same("the holds", set(tx.column("SELECT seq FROM fs_holds")), rerun.holds)
     _same("the policy", (state.policy_seq, tx.policy), (rerun.policy_seq, model.policy))
     _same("the maximum age", state.max_age_s, model.policy.max_age_s)
+    for table, key, name in (("fs_records", "id", "name"), ("fs_draws", "record", "record_name")):
+        if row := tx.one(f"SELECT {name}, {key} FROM {table} WHERE {name} != {sql_record_id(key)}"):
+            _same(f"an id in {table}", row[0], record_id(row[1]))
     _check_records(tx, model)
     _check_tree(tx, model)
     _same_entries(

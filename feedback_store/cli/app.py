@@ -63,6 +63,21 @@ FILTER: Options = {
 }
 
 
+def _say_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        output.say(version("feedback-store"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_the_command(
+    version: Annotated[bool, typer.Option("--version", callback=_say_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 def command(
     name: str, settings: Options | None = None, group: typer.Typer = app, **typer_options: Any
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -45,6 +45,7 @@ class Locks:
                 os.write(descriptor, holder.encode())
             yield
         finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a host's forked workers share the descriptor
             os.close(descriptor)
 
     def is_held(self, name: str) -> bool:

@@ -89,6 +89,7 @@ _table(
     Column("loss", REAL),
     Column("score", REAL),
     Column("error", Text),
+    _required("record_name", Text),
     Index("fs_draws_item", "item"),
     Index("fs_draws_time", "time"),
     Index("fs_draws_state", "kind", "state", "time"),
@@ -124,6 +125,7 @@ _table(
     Column("response_id", Text),
     Column("weight", REAL),
     Column("problem", Text),  # why it is unreplayable
+    _required("name", Text),  # LOG:OFFSET; SQLite can index a column for a user's join, but not an expression
     Index("fs_records_group", "chat", "slot", "time"),
     Index("fs_records_facets", "standing", "category", "time"),
     Index("fs_records_due", "due", "time", sqlite_where=text("due IS NOT NULL")),

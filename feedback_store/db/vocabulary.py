@@ -51,6 +51,10 @@ def record_id(key: int) -> str:
     return f"{log_of(key)}:{offset_of(key)}"
 
 
+def sql_record_id(key: str) -> str:
+    return f"({key} >> {OFFSET_BITS}) || ':' || ({key} & {MAX_OFFSET})"
+
+
 def kind_of(category: str) -> str:
     return "binary" if category in VERDICTS else category
 

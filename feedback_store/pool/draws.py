@@ -7,6 +7,7 @@ from typing import Any
 
 from ..db import journal
 from ..db.transaction import Transaction
+from ..db.vocabulary import record_id
 from ..routing import Spec, digest_of
 from . import standing
 from .tree import Pick
@@ -34,12 +35,13 @@ def reserve(tx: Transaction, kind: str, pick: Pick, draw: float, spec: Spec, tes
     reserved = Draw(tx.state.draws, str(uuid.uuid4()), kind, pick, draw, spec)
     item = tx.value(
         """INSERT INTO fs_draws (number, seq, uuid, kind, trainer, policy, time, draw, objective, digest, test, state,
-            record, probability, pool_size, item)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'reserved', ?, ?, ?, (SELECT item FROM fs_records WHERE id = ?12))
+            record, probability, pool_size, record_name, item)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'reserved', ?, ?, ?, ?,
+            (SELECT item FROM fs_records WHERE id = ?12))
         RETURNING item""",
         (
             *(reserved.number, tx.next_seq(), reserved.uuid, kind, tx.policy.counted_as, tx.state.policy_seq),
-            *(tx.now, draw, spec["objective"], digest_of(spec), test, *pick),
+            *(tx.now, draw, spec["objective"], digest_of(spec), test, *pick, record_id(pick.key)),
         ),
     )
     tx.count((kind, "reserved", 1))

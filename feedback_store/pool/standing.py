@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..config import Policy
 from ..db import journal
 from ..db.transaction import Transaction, json_list
-from ..db.vocabulary import CORRECTION_SLOT, VERDICT_SLOT
+from ..db.vocabulary import CORRECTION_SLOT, VERDICT_SLOT, sql_record_id
 from ..times import DAY
 from . import items, tree
 
@@ -59,8 +59,8 @@ def add(tx: Transaction, records: Sequence[Record]) -> None:
         (json_list(slots),),
     )
     tx.many(
-        f"""INSERT INTO fs_records ({", ".join(Record._fields)}, standing)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, iif(?5 IS NULL, 'unreplayable', 'open'))""",
+        f"""INSERT INTO fs_records ({", ".join(Record._fields)}, name, standing)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {sql_record_id("?1")}, iif(?5 IS NULL, 'unreplayable', 'open'))""",
         records,
     )
     _tally(tx, Counter((r.time // DAY, r.category, "unreplayable" if r.slot is None else "open") for r in records))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from ..db import journal
@@ -10,6 +10,7 @@ from ..db.engine import Database
 from ..db.locks import REPLAYING, Locks, process_lock
 from ..db.transaction import Transaction
 from ..db.vocabulary import record_id
+from ..errors import StoreError
 from ..ingest.follower import Follower
 from ..pool import draws
 
@@ -44,7 +45,7 @@ def hold(db: Database, reason: str | None, notify: Notify | None) -> Iterator[No
             _wait_for_quiet(db, notify)
             yield
         finally:
-            with db.write() as tx:
+            with suppress(StoreError), db.write() as tx:  # letting go of the lock ends the hold anyway
                 _release(tx, db.locks, seq, None)
 
 

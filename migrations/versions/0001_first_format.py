@@ -86,7 +86,8 @@ CREATE TABLE fs_draws (
     batch_id TEXT,
     loss REAL,
     score REAL,
-    error TEXT
+    error TEXT,
+    record_name TEXT NOT NULL
 ) STRICT;
 CREATE INDEX fs_draws_item ON fs_draws (item);
 CREATE INDEX fs_draws_time ON fs_draws (time);
@@ -118,7 +119,8 @@ CREATE TABLE fs_records (
     kind TEXT,
     response_id TEXT,
     weight REAL,
-    problem TEXT
+    problem TEXT,
+    name TEXT NOT NULL
 ) STRICT;
 CREATE INDEX fs_records_group ON fs_records (chat, slot, time);
 CREATE INDEX fs_records_facets ON fs_records (standing, category, time);
@@ -201,10 +203,6 @@ NOW = "(SELECT (julianday('now') - 2440587.5) * 86400.0)"
 EXPIRED = f"r.time < {NOW} - (SELECT max_age_s FROM fs_state)"
 
 
-def record_id(key: str) -> str:
-    return f"({key} >> 40) || ':' || ({key} & 0xFFFFFFFFFF)"
-
-
 def text(field: str) -> str:
     return f"""CASE WHEN t.id IS NOT NULL THEN t.{field} ELSE (
         SELECT nullif(json_extract(CAST(raw AS TEXT), '$.{field}'), '') FROM fs_lines WHERE id = r.id
@@ -225,7 +223,7 @@ CREATE VIEW events AS SELECT
 FROM fs_lines;
 
 CREATE VIEW feedback AS SELECT
-    {record_id("r.id")} AS id,
+    r.name AS id,
     r.id >> 40 AS log,
     r.id & 0xFFFFFFFFFF AS byte_offset,
     r.time,
@@ -247,7 +245,7 @@ CREATE VIEW feedback AS SELECT
     CASE
         WHEN r.standing = 'unreplayable' THEN r.problem
         WHEN r.standing = 'superseded' THEN (
-            SELECT 'superseded by ' || {record_id("later.id")} FROM fs_records AS later WHERE later.id = coalesce(
+            SELECT 'superseded by ' || later.name FROM fs_records AS later WHERE later.id = coalesce(
                 nullif((
                     SELECT id FROM fs_records WHERE chat = r.chat AND slot = r.slot ORDER BY time DESC, id DESC LIMIT 1
                 ), r.id),
@@ -272,7 +270,7 @@ LEFT JOIN fs_items AS i ON i.item = r.item;
 CREATE VIEW replays AS SELECT
     uuid AS id,
     number AS seq,
-    {record_id("record")} AS feedback_id,
+    record_name AS feedback_id,
     time, trainer, objective, state, batch_id, loss, error, draw, probability, pool_size, ended, digest,
     (SELECT detail FROM fs_journal WHERE fs_journal.seq = policy) AS policy,
     record AS feedback_key
@@ -281,7 +279,7 @@ FROM fs_draws WHERE +kind = 'replay' ORDER BY number;
 CREATE VIEW tests AS SELECT
     uuid AS id,
     number AS seq,
-    {record_id("record")} AS feedback_id,
+    record_name AS feedback_id,
     time, trainer, state, score, error, draw, probability, pool_size, ended,
     record AS feedback_key
 FROM fs_draws WHERE +kind = 'test' ORDER BY number;
@@ -290,7 +288,7 @@ CREATE VIEW decisions AS SELECT seq, first_time, last_time, ticks, outcome, deta
 UNION ALL SELECT
     seq, time, time, 1,
     CASE kind WHEN 'replay' THEN 'replayed' ELSE 'tested' END,
-    {record_id("record")} || ' ' || state,
+    record_name || ' ' || state,
     CASE kind WHEN 'replay' THEN uuid END
 FROM fs_draws AS d WHERE NOT EXISTS (SELECT 1 FROM fs_draws WHERE number = d.number + 1 AND test = d.number)
 ORDER BY seq
