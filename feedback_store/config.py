@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from .errors import UsageError
+from .files import with_home
 from .times import DAY, HOUR
 
 ENV_PREFIX = "FEEDBACK_STORE_"
@@ -43,13 +44,13 @@ def _url(url: str) -> str:
 
 
 def _model(name: str) -> str:
-    folder = Path(name).expanduser()
+    folder = with_home(name)
     return str(folder.resolve()) if folder.is_dir() else name
 
 
 _Number = Annotated[float, BeforeValidator(_no_boolean)]
 _Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1, le=10**9)]
-_Path = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+_Path = Annotated[Path, AfterValidator(lambda path: Path(os.path.realpath(with_home(path))))]
 _Strategy = Annotated[
     Literal["recency", "spaced", "forgotten"], BeforeValidator(lambda name: str(name).strip().lower())
 ]
@@ -164,5 +165,5 @@ def _read_file(path: Path) -> dict[str, Any]:
         if name in settings:
             raise UsageError(f"setting {name} in {path} is given twice: remove one")
         is_path = name in _PATHS and isinstance(value, str)
-        settings[name] = path.parent / Path(value).expanduser() if is_path else value
+        settings[name] = path.parent / with_home(value) if is_path else value
     return settings

@@ -11,6 +11,10 @@ from .errors import FeedbackStoreError
 OWNER_ONLY = 0o600
 
 
+def with_home(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  # pathlib's raises for a user that does not exist
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

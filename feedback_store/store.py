@@ -18,6 +18,7 @@ from .db import backup
 from .db.engine import Database
 from .db.filters import Filter, Selection
 from .errors import UsageError
+from .files import with_home
 from .history import listing, marks, search
 from .history.erase import Erased, erase
 from .history.export import Export
@@ -227,4 +228,4 @@ class FeedbackStore:
 
 
 def _absolute(path: PathLike) -> Path:
-    return Path(path).expanduser().absolute()
+    return with_home(path).absolute()

@@ -35,6 +35,10 @@ def test_file_as_people_save_it(content):
     )
 
 
+def test_tilde_that_names_no_user_is_a_plain_name(tmp_path):
+    assert load_settings(db="~no-such-user").db == tmp_path / "~no-such-user"
+
+
 def test_paths_in_a_file_are_relative_to_it(tmp_path):
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/settings.toml").write_text('db = "store.db"')
@@ -49,6 +53,7 @@ def test_paths_in_a_file_are_relative_to_it(tmp_path):
         (b"replay_half_life_h = nan", "replay_half_life_h in feedback-store.toml should be"),
         (b"replay_max_per_record = true", "should be a number"),
         (b"replay_half_life_h = 1,5", "line 1"),
+        (b'db = "a\\u0000b"', "setting db"),
         (b"seed = 1\nSEED = 2", "twice"),
         ("seed = 1".encode("utf-16"), "not UTF-8"),
         (b'trainer_url = "localhost:8000"', "should look like http://"),
