@@ -124,7 +124,7 @@ def test_oversized_line_is_recorded_in_bounded_memory(store, log, pack):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5 * MAX_LINE_BYTES
-    assert result.first_bad_lines == [(len(first), "longer than 16 MiB; its bytes are not kept")]
+    assert result.first_bad_lines == ((len(first), "longer than 16 MiB; its bytes are not kept"),)
     assert column("SELECT prompt FROM feedback") == ["a", "b"]
     assert store.ingest(log).lines == 0
     store.verify(log)

@@ -111,3 +111,12 @@ def test_following_survives_a_file_that_is_no_log(store, log):
         write(log, votes(2, "new"))
         assert replayer.tick().outcome == "disabled"
     assert per_log() == [1, 2]
+
+
+def test_log_that_is_replaced_in_the_middle_of_an_ingest_is_not_spliced(open_store, log):
+    old, new = ([vote(f"{name}{number}", response="x" * 10**5) for number in range(200)] for name in ("a", "bb"))
+    pending = [new]
+    store = open_store(progress=lambda *_: pending and write(log, pending.pop()))
+    assert store.ingest(write(log, old)).bad_lines == 0
+    assert query("SELECT DISTINCT log, substr(prompt, 1, 1) FROM feedback") == [(1, "a"), (2, "b")]
+    assert per_log()[1] == 200

@@ -20,7 +20,7 @@ from ..records import (
 )
 from . import tombstones
 from .feedback import derive
-from .logfile import Block
+from .logfile import Block, Mark
 from .outcomes import outcome_is_awaited, settle_from_log
 
 OVERSIZED = "longer than 16 MiB; its bytes are not kept"
@@ -28,13 +28,19 @@ OVERSIZED = "longer than 16 MiB; its bytes are not kept"
 
 @dataclass
 class Batch:
+    end: int  # these two are the block's
+    at_end: bool
     rows: list[tuple[Any, ...]] = field(default_factory=list)  # offset, kind, time, link, size, checksum, error, raw
     feedback: list[tuple[int, float, bytes, Line]] = field(default_factory=list)  # offset, time, raw, fields
     bad: list[tuple[int, str]] = field(default_factory=list)  # offset, reason
 
+    def last_line(self) -> tuple[Mark, float]:
+        offset, _, time, _, size, line_checksum, error, _ = self.rows[-1]
+        return Mark(offset, size, line_checksum, whole=error is None), time
+
 
 def parse(block: Block, time_before: float | None, now: float) -> Batch:
-    batch = Batch()
+    batch = Batch(block.end, block.at_end)
     time = now if time_before is None else min(time_before, now)
     if mark := block.oversized:
         batch.rows.append((mark.offset, None, time, None, mark.size, mark.checksum, OVERSIZED, b""))

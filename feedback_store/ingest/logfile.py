@@ -104,6 +104,7 @@ class LogFile:
             if block.at_end:
                 return
             offset = block.end
+            del block  # or two would be in memory at once
 
     def _block(self, offset: int, size: int) -> Block:
         data = self.read(offset, size)

@@ -1,16 +1,18 @@
-"""Mirrors one open file, a bounded batch at a time. Bulk ingest and following both come through here."""
+"""Mirrors one open file, a bounded amount at a time. Bulk ingest and following both come through here."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..db.engine import Database
+from ..db.locks import FOLLOWING
 from ..db.transaction import Transaction
 from ..db.vocabulary import MAX_OFFSET
 from ..errors import InputError
 from . import batch
+from .batch import Batch
 from .identity import Place, locate
 from .logfile import LogFile
 from .recognise import require_log
@@ -18,11 +20,13 @@ from .recognise import require_log
 Progress = Callable[[int, int], None]
 """Called with the amount done and the total."""
 
+# Each commit rewrites most pages of the hash indexes, so a large store needs few commits.
+_BULK_BYTES_PER_COMMIT = 2**27
 _BAD_LINES_TO_NAME = 5
 _TIMESTAMP_RESOLUTION_NS = 2 * 10**9
 
 
-@dataclass
+@dataclass(frozen=True)
 class Mirrored:
     """What was added from one file."""
 
@@ -31,77 +35,98 @@ class Mirrored:
     lines: int = 0
     feedback: int = 0
     bad_lines: int = 0
-    first_bad_lines: list[tuple[int, str]] = field(default_factory=list)  # offset, reason
+    first_bad_lines: tuple[tuple[int, str], ...] = ()  # offset, reason
     waiting_bytes: int = 0  # of a last line that its writer has not finished
 
 
 class Mirror:
-    def __init__(self, db: Database, path: Path) -> None:
+    def __init__(self, db: Database, path: Path, progress: Progress | None = None) -> None:
         self._db = db
+        self._progress = progress
         self.file = LogFile(path)
         self.total = Mirrored(str(path))
         self.position = 0
         self.renamed = False  # the path is another file's now
         self._finished_at: tuple[int, int] | None = None
 
-    def step(self) -> bool:
-        """Returns whether the mirror has reached the end of the file."""
+    def step(self, at_least: int = 0) -> bool:
+        """Commits one block, or `at_least` that many bytes. Returns whether that was the end of the file."""
         stat = self.file.stat()
         if (stat.st_size, stat.st_ctime_ns) == self._finished_at:
             return True
         # A file changed just now could change again without its timestamp showing it.
         trust_timestamp = time.time_ns() - stat.st_ctime_ns > _TIMESTAMP_RESOLUTION_NS
-        at_end = self._mirror_block()
+        at_end = self._commit_more(at_least)
         if at_end and trust_timestamp:
             self._finished_at = (stat.st_size, stat.st_ctime_ns)
         return at_end
 
-    def _mirror_block(self) -> bool:
+    def _commit_more(self, at_least: int) -> bool:
         with self._db.read() as tx:
             place = locate(tx, self.file, self.total.log)
             version = _version(tx, place)
             noted = tx.value("SELECT position FROM fs_files WHERE path = ?", (self.total.path,))
         if place.last is None:
             require_log(self.file)
-        # Parsing takes no lock, which leaves other writers their turn during a long ingest.
-        block = next(self.file.blocks(place.offset))
-        if block.end > MAX_OFFSET:
-            raise InputError(f"{self.file.path} is longer than 1 TiB: rotate it")
-        parsed = batch.parse(block, place.time, self._db.clock.time())
-        if place.last and not self.file.has(place.last):  # truncated while we read
+        batches = self._batches(place)
+        # The first is parsed with no lock, which leaves other writers their turn.
+        parsed = next(batches, None)
+        if parsed is None:
             return False
-        log, on_disk = place.log, self.file.on_disk(block.end)
-        if block or (on_disk != noted and not self.renamed):
+        log, total, end, at_end = place.log, self.total, parsed.end, parsed.at_end
+        if parsed.rows or (self.file.on_disk(end) != noted and not self.renamed):
             with self._db.write() as tx:
                 if _version(tx, place) != version:  # another process was quicker
                     return False
-                if block:
-                    log = log or batch.start_log(tx, self.total.path, place.parent, place.offset)
-                    batch.store(tx, log, parsed)
+                while parsed:
+                    if parsed.rows:
+                        log = log or batch.start_log(tx, total.path, place.parent, place.offset)
+                        batch.store(tx, log, parsed)
+                    total, end, at_end = _including(total, parsed), parsed.end, parsed.at_end
+                    del parsed  # or two would be in memory at once
+                    parsed = next(batches, None) if end - place.offset < at_least else None
                 if not self.renamed:
-                    tx.run("INSERT OR REPLACE INTO fs_files VALUES (?, ?, ?)", (self.total.path, on_disk, tx.now))
-        self.position = block.end
-        total = self.total
-        total.log = log or place.parent
-        total.lines += len(parsed.rows)
-        total.feedback += len(parsed.feedback)
-        total.bad_lines += len(parsed.bad)
-        total.first_bad_lines = (total.first_bad_lines + parsed.bad)[:_BAD_LINES_TO_NAME]
-        total.waiting_bytes = max(self.file.stat().st_size - on_disk, 0)
-        return block.at_end
+                    tx.run("REPLACE INTO fs_files VALUES (?, ?, ?)", (total.path, self.file.on_disk(end), tx.now))
+        waiting = max(self.file.stat().st_size - self.file.on_disk(end), 0)
+        self.position, self.total = end, replace(total, log=log or place.parent, waiting_bytes=waiting)
+        return at_end
+
+    def _batches(self, place: Place) -> Iterator[Batch]:
+        """Ends early if the file is truncated while we read."""
+        last, last_time = place.last, place.time
+        for block in self.file.blocks(place.offset):
+            if last and not self.file.has(last):
+                return
+            if block.end > MAX_OFFSET:
+                raise InputError(f"{self.file.path} is longer than 1 TiB: rotate it")
+            if self._progress:
+                size = self.file.stat().st_size
+                self._progress(size if block.at_end else self.file.on_disk(block.end), size)
+            yield (parsed := batch.parse(block, last_time, self._db.clock.time()))
+            if parsed.rows:
+                last, last_time = parsed.last_line()
+            del block, parsed
 
 
 def ingest(db: Database, path: Path, progress: Progress | None) -> Mirrored:
-    mirror = Mirror(db, path)
+    mirror = Mirror(db, path, progress)
     with closing(mirror.file) as file:
         require_log(file)
         db.open(create=True)
-        at_end = False
-        while not at_end:
-            at_end, size = mirror.step(), file.stat().st_size
-            if progress:
-                progress(size if at_end else file.on_disk(mirror.position), size)
+        # A long transaction would hold up a scheduler's ticks.
+        while not mirror.step(0 if db.locks.is_held(FOLLOWING) else _BULK_BYTES_PER_COMMIT):
+            pass
     return mirror.total
+
+
+def _including(total: Mirrored, parsed: Batch) -> Mirrored:
+    return replace(
+        total,
+        lines=total.lines + len(parsed.rows),
+        feedback=total.feedback + len(parsed.feedback),
+        bad_lines=total.bad_lines + len(parsed.bad),
+        first_bad_lines=(*total.first_bad_lines, *parsed.bad)[:_BAD_LINES_TO_NAME],
+    )
 
 
 def _version(tx: Transaction, place: Place) -> tuple[int | None, ...]:
