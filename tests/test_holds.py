@@ -52,6 +52,16 @@ def test_pause_waits_for_the_outcome_even_with_no_scheduler(store, log):
     assert (pausing.is_alive(), column("SELECT state FROM replays")) == (False, ["trained"])
 
 
+def test_pause_outlasts_a_scheduler_that_has_stopped_settling(store, log, clock):
+    with store.replayer(write(log, votes(3)), trainer=Trainer(Outcome("enqueued", "b1"))) as replayer:
+        drain(replayer)
+        pausing = in_thread(store.pause)
+        assert pausing.is_alive()
+        clock.advance(601)
+        pausing.join(10)
+        assert (pausing.is_alive(), store.replays_touching(since=clock.time())) == (False, [])
+
+
 def test_unknown_replay_lasts_ten_minutes(store, log, clock):
     store.ingest(write(log, votes(3)))
     store.replay(trainer=Trainer(TimeoutError()))

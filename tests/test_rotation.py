@@ -91,6 +91,13 @@ def test_log_that_does_not_exist_yet_holds_replay_back(store, log):
         assert drain(replayer).outcome == "nothing_eligible"
 
 
+def test_mistyped_path_does_not_become_the_followed_log(store, log):
+    for path in (write(log, votes(3)), "mistyped"):
+        with store.replayer(path) as replayer:
+            replayer.tick()
+    assert (store.status().log, len(store.replay())) == (str(log), 1)
+
+
 def test_log_that_vanishes_resumes(store, log, clock):
     with store.replayer(write(log, votes(3))) as replayer:
         replayer.tick()

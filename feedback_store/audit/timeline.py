@@ -51,8 +51,8 @@ def timeline(
             "until": end,
             "outcome": None if outcome is None else one_of("outcome", outcome, OUTCOMES),
             "limit": limit or -1,
-            # With no scheduler alive to settle it, a draw in flight is as good as `unknown`.
-            "wait": math.inf if db.locks.is_held(REPLAYING) else OUTCOME_WAIT_S,
+            "wait": OUTCOME_WAIT_S,
+            "sending": db.locks.is_held(REPLAYING),  # only a live process can still be in the middle of a send
         }
         entries = _draws(tx, window) + _skips(tx, window) + _journal(tx, window)
     return sorted(entries, key=lambda entry: (entry.time, entry.seq))[-(limit or 0) :]
@@ -80,7 +80,8 @@ def _draws(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
         rows += tx.all(
             f"""SELECT * FROM fs_draws NOT INDEXED WHERE time < :since AND {wanted} AND number IN (
                 SELECT number FROM fs_draws WHERE ended >= :since
-                UNION ALL SELECT number FROM fs_draws WHERE ended IS NULL AND +time + :wait >= :since
+                UNION ALL SELECT number FROM fs_draws WHERE ended IS NULL
+                    AND (+time + :wait >= :since OR :sending AND +state = 'reserved')
             )""",
             window,
         )

@@ -75,8 +75,8 @@ def _wait_for_quiet(db: Database, notify: Notify | None) -> None:
             _settle_unattended(db, overdue)
         with db.read() as tx:
             draw = tx.one(
-                """SELECT kind, record, state FROM fs_draws WHERE ended IS NULL
-                OR (ended > :now AND time <= :now + :wait AND state = 'unknown' AND NOT :overdue)""",
+                """SELECT kind, record, state FROM fs_draws WHERE (ended IS NULL OR ended > :now AND +state = 'unknown')
+                AND (+state = 'reserved' OR abs(:now - +time) < :wait AND NOT :overdue)""",
                 {"now": tx.now, "wait": draws.OUTCOME_WAIT_S, "overdue": overdue},
             )
         if draw is None:

@@ -191,7 +191,8 @@ class Replayer:
     def _beat(self, tx: Transaction) -> None:
         state = tx.state
         state.scheduler, state.last_tick, state.poll_interval = self._started, tx.now, self.poll_interval_s
-        state.followed = str(self._log) if self._log else state.followed
+        if self._log and state.followed != str(self._log) and os.path.exists(self._log):  # noqa: PTH110  # never raises
+            state.followed = str(self._log)
 
     def _record_stop(self, who: str) -> None:
         with self.db.write() as tx:
