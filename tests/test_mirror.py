@@ -10,6 +10,7 @@ import pytest
 from support import DATA, SAMPLE, T0, append, chat, column, encode, lines_of, mirrored, query, vote, votes, write
 
 from feedback_store import InputError
+from feedback_store.ingest import mirror
 from feedback_store.records import MAX_LINE_BYTES
 
 MESSY = DATA / "messy"
@@ -188,7 +189,17 @@ def test_feedback_borrows_only_from_an_earlier_chat(store, log, tmp_path):
     store.verify()
 
 
-def test_many_short_lines_cross_batches(store, log):
-    write(log, [gzip.compress(encode([{"kind": "eval_point", "n": number} for number in range(120_000)]))])
-    assert store.ingest(log).lines == 120_000
+def test_many_short_lines_cross_batches_and_gzip_is_not_reread_for_each(open_store, log, monkeypatch):
+    seeks, seek = [], gzip.GzipFile.seek
+    monkeypatch.setattr(mirror, "_BULK_BYTES_PER_COMMIT", 2**21)
+    store = open_store(progress=lambda *_: monkeypatch.setattr(gzip.GzipFile, "seek", note_seek))
+
+    def note_seek(file, offset):
+        seeks.append(offset)
+        return seek(file, offset)
+
+    write(log, [gzip.compress(encode([{"kind": "eval_point", "n": number} for number in range(220_000)]))])
+    result = store.ingest(log)
+    assert (result.lines, result.waiting_bytes) == (220_000, 0)
+    assert len(seeks) <= 2  # once back to the first line, and on again
     assert mirrored() == lines_of(gzip.decompress(log.read_bytes()))

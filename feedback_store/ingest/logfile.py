@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..records import MAX_LINE_BYTES, BadLineError, checksum, parse_line
 
-BLOCK_BYTES = 8 * 2**20
+BLOCK_BYTES = 4 * 2**20
 BLANK = b" \t\r\n"
 _BLOCK_LINES = 50_000
 _BOM = b"\xef\xbb\xbf"
@@ -88,6 +88,10 @@ class LogFile:
         if found and self._gzip and len(self._found) < 1000:
             self._found.add(mark)
         return found
+
+    def has_lost(self, mark: Mark) -> bool:
+        """For a line that it had a moment ago. A gzip file is not rewritten in place, and looking back is slow."""
+        return self._gzip is None and not self.has(mark)
 
     def is_blank(self, start: int, end: int) -> bool:
         return not any(

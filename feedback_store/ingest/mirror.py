@@ -20,6 +20,7 @@ from .recognise import require_log
 Progress = Callable[[int, int], None]
 """Called with the amount done and the total."""
 
+BYTES_PER_TICK = 2**24
 # Each commit rewrites most pages of the hash indexes, so a large store needs few commits.
 _BULK_BYTES_PER_COMMIT = 2**27
 _BAD_LINES_TO_NAME = 5
@@ -49,8 +50,8 @@ class Mirror:
         self.renamed = False  # the path is another file's now
         self._finished_at: tuple[int, int] | None = None
 
-    def step(self, at_least: int = 0) -> bool:
-        """Commits one block, or `at_least` that many bytes. Returns whether that was the end of the file."""
+    def step(self, at_least: int = BYTES_PER_TICK) -> bool:
+        """Commits whole blocks up to `at_least` that many bytes. Returns whether that was the end of the file."""
         stat = self.file.stat()
         if (stat.st_size, stat.st_ctime_ns) == self._finished_at:
             return True
@@ -95,7 +96,7 @@ class Mirror:
         """Ends early if the file is truncated while we read."""
         last, last_time = place.last, place.time
         for block in self.file.blocks(place.offset):
-            if last and not self.file.has(last):
+            if last and self.file.has_lost(last):
                 return
             if block.end > MAX_OFFSET:
                 raise InputError(f"{self.file.path} is longer than 1 TiB: rotate it")
@@ -114,7 +115,7 @@ def ingest(db: Database, path: Path, progress: Progress | None) -> Mirrored:
         require_log(file)
         db.open(create=True)
         # A long transaction would hold up a scheduler's ticks.
-        while not mirror.step(0 if db.locks.is_held(FOLLOWING) else _BULK_BYTES_PER_COMMIT):
+        while not mirror.step(BYTES_PER_TICK if db.locks.is_held(FOLLOWING) else _BULK_BYTES_PER_COMMIT):
             pass
     return mirror.total
 
