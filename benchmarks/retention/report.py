@@ -67,7 +67,7 @@ def comparisons(results: Results) -> str:
         rows.append(
             [
                 label,
-                f"{fmean(_values(paired, 'recall')) / recency_recall:.1f}" if recency_recall else "",
+                f"{fmean(_values(paired, 'recall')) / recency_recall:.2f}" if recency_recall else "",
                 _interval(_gains(paired, recency, "recall"), "recall"),
                 f"{sum(gain <= 0 for gain in _gains(paired, recency, 'replays'))} of {len(paired)}",
                 _interval(older_gains, "older_half"),
