@@ -8,7 +8,7 @@ from json import loads
 from pathlib import Path
 from typing import Any
 
-from ..db import journal
+from ..db import journal, paths
 from ..db.engine import Database
 from ..db.locks import Locks, process_lock
 from ..db.transaction import Transaction
@@ -85,7 +85,7 @@ def status(db: Database) -> Status:
         overall = _summarise(tx.all("SELECT category, sum(records) FROM fs_tallies GROUP BY category"))
         votes = overall["up"] + overall["down"]
         restart = journal.latest(tx, "trainer_restarted")
-        log = state.followed or tx.value("SELECT path FROM fs_files ORDER BY time DESC LIMIT 1")
+        log = state.followed or paths.latest(tx)
         return Status(
             summary=summary,
             state=name,
@@ -170,7 +170,7 @@ def _by_day(tx: Transaction) -> list[dict[str, Any]]:
 
 
 def _waiting_bytes(tx: Transaction, log: str) -> int:
-    size, position = _size(Path(log)), tx.value("SELECT position FROM fs_files WHERE path = ?", (log,)) or 0
+    size, position = _size(Path(log)), paths.position(tx, log) or 0
     return size - position if size >= position else size
 
 

@@ -1,4 +1,4 @@
-"""Parses lines, outside any transaction, and then stores them with all that follows from them."""
+"""Parses lines, and then stores them with all that follows from them."""
 
 from dataclasses import dataclass, field
 from typing import Any

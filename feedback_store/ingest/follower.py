@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..db import paths
 from ..db.engine import Database
 from ..errors import InputError
 from .mirror import Mirror
@@ -72,4 +73,4 @@ class Follower:
 
     def _ever_seen(self) -> bool:
         with self._db.read() as tx:
-            return tx.value("SELECT 1 FROM fs_files WHERE path = ?", (str(self._path),)) is not None
+            return paths.position(tx, str(self._path)) is not None

@@ -1,5 +1,6 @@
 """Reads a log's lines by byte offset, in bounded memory. It never writes."""
 
+import codecs
 import gzip
 import os
 import stat
@@ -15,7 +16,6 @@ from ..records import MAX_LINE_BYTES, BadLineError, checksum, parse_line
 BLOCK_BYTES = 4 * 2**20
 BLANK = b" \t\r\n"
 _BLOCK_LINES = 50_000
-_BOM = b"\xef\xbb\xbf"
 
 
 class Mark(NamedTuple):
@@ -95,7 +95,7 @@ class LogFile:
 
     def is_blank(self, start: int, end: int) -> bool:
         return not any(
-            self.read(offset, min(end - offset, BLOCK_BYTES)).removeprefix(_BOM).strip(BLANK)
+            self.read(offset, min(end - offset, BLOCK_BYTES)).removeprefix(codecs.BOM_UTF8).strip(BLANK)
             for offset in range(start, end, BLOCK_BYTES)
         )
 
@@ -122,7 +122,7 @@ class LogFile:
             return self._oversized(offset, checksum(data[:MAX_LINE_BYTES]))
         lines = []
         for piece in pieces:
-            if piece[:1] == b"{" or piece.removeprefix(_BOM).strip(BLANK):
+            if piece[:1] == b"{" or piece.removeprefix(codecs.BOM_UTF8).strip(BLANK):
                 lines.append((offset, piece.rstrip(b"\r")))
             offset += len(piece) + 1
         if at_end and _is_object(rest):

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..db import paths
 from ..db.engine import Database
 from ..db.locks import FOLLOWING
 from ..db.transaction import Transaction
@@ -66,7 +67,7 @@ class Mirror:
         with self._db.read() as tx:
             place = locate(tx, self.file, self.total.log)
             version = _version(tx, place)
-            noted = tx.value("SELECT position FROM fs_files WHERE path = ?", (self.total.path,))
+            noted = paths.position(tx, self.total.path)
         if place.last is None:
             require_log(self.file)
         batches = self._batches(place)
@@ -87,7 +88,7 @@ class Mirror:
                     del parsed  # or two would be in memory at once
                     parsed = next(batches, None) if end - place.offset < at_least else None
                 if not self.renamed:
-                    tx.run("REPLACE INTO fs_files VALUES (?, ?, ?)", (total.path, self.file.on_disk(end), tx.now))
+                    paths.note(tx, total.path, self.file.on_disk(end))
         waiting = max(self.file.stat().st_size - self.file.on_disk(end), 0)
         self.position, self.total = end, replace(total, log=log or place.parent, waiting_bytes=waiting)
         return at_end

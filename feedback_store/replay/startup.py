@@ -6,6 +6,7 @@ from pathlib import Path
 from random import Random
 
 from ..config import Policy, Settings
+from ..db import paths
 from ..db.engine import Database
 from ..db.locks import REPLAYING
 from ..errors import TrainerError, UsageError
@@ -36,10 +37,10 @@ def on_demand(db: Database, settings: Settings, trainer: Trainer | None, random:
         policy = tx.policy.changed(_changes(settings, trainer))
         log = tx.state.followed
         if log is None and policy.trainer == "trainfer":  # only its log tells how a replay ended
-            log = tx.value("SELECT path FROM fs_files ORDER BY time DESC LIMIT 1")
+            log = paths.latest(tx)
             if log is None:
                 raise UsageError("the trainfer trainer needs the daemon's log: `ingest` or `run` it first")
-        known = tx.value("SELECT 1 FROM fs_files WHERE path = ?", (log,))
+        known = log and paths.position(tx, log) is not None
     if log and not known:
         check_path(Path(log))
     with _replayer(db, settings, Path(log) if log else None, policy, trainer, random, 0) as replayer:
