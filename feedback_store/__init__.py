@@ -9,6 +9,7 @@ from .errors import (
     InputError,
     MismatchError,
     NotFoundError,
+    SampleTooLongError,
     StoreError,
     TrainerError,
     TrainerUnavailableError,
@@ -16,12 +17,12 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
-    from .db.filters import Filter
+    from .db.selection import Filter
     from .replay.decisions import Decision
     from .store import FeedbackStore
     from .trainers.protocol import Activity, Outcome, Replay, Trainer
 else:
-    _HOMES = {"Filter": ".db.filters", "Decision": ".replay.decisions", "FeedbackStore": ".store"}
+    _HOMES = {"Filter": ".db.selection", "Decision": ".replay.decisions", "FeedbackStore": ".store"}
 
     def __getattr__(name):
         """Loads on first use, so that a trainer's module need not load SQLAlchemy, and `__main__` can run first."""
@@ -42,6 +43,7 @@ __all__ = [
     "NotFoundError",
     "Outcome",
     "Replay",
+    "SampleTooLongError",
     "StoreError",
     "Trainer",
     "TrainerError",

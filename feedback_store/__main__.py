@@ -4,6 +4,7 @@ import gc
 import sys
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_SWITCH_INTERVAL_S = 0.0005  # or the thread that stores lines waits long for the one that parses them
 
 
 def main() -> None:
@@ -14,6 +15,7 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     gc.enable()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # exports are UTF-8 whatever the locale
     app(prog_name="feedback-store")
 

@@ -29,6 +29,14 @@ class TrainerUnavailableError(TrainerError):
     """Raised by a trainer that provably did nothing with a call, and may work later."""
 
 
+class SampleTooLongError(TrainerError):
+    """Raised by a trainer for a sample that it can never take. The record is not tried again."""
+
+
+class TrainerStuckError(TrainerError):
+    """The trainer's process is there, but has not answered for too long."""
+
+
 class HeldError(FeedbackStoreError):
     """A pause or a hold keeps replay off the model."""
 

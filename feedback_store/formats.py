@@ -57,5 +57,10 @@ def _cell(value: Any) -> Any:
     return "'" + text if _FORMULA.match(text) else text
 
 
+def either(words: Iterable[str]) -> str:
+    *rest, last = words
+    return f"{', '.join(rest)} or {last}" if rest else last
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")

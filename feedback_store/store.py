@@ -14,26 +14,33 @@ from .audit import timeline
 from .audit.timeline import Entry
 from .audit.verify import Verified, verify
 from .config import load_settings
-from .db import backup
-from .db.engine import Database
-from .db.filters import Filter, Selection
+from .curation import marking
+from .curation.erase import Erased, erase
+from .curation.marking import Changed
+from .db import backup, search_index
+from .db.journal import Action
+from .db.rows import FeedbackRow, ReplayRow
+from .db.selection import Filter, Selection
 from .errors import UsageError
 from .files import with_home
-from .history import listing, marks, search
-from .history.erase import Erased, erase
+from .history import listing
 from .history.export import Export
-from .history.listing import Explanation, Row
+from .history.listing import Explanation
 from .history.overview import Overview, overview
 from .history.sql import Result, read_only
 from .history.status import Status, status
 from .ingest import mirror, open_webui, own_log
-from .ingest.mirror import Mirrored, Progress
-from .replay import driving, holds, startup
-from .replay.driving import OnDecision
-from .replay.holds import Notify
+from .ingest.mirror import Mirrored
+from .progress import Progress
+from .replay import loops, pausing
+from .replay.loops import OnDecision
+from .replay.pausing import Notify
+from .replay.startup import Starter
 from .replay.tick import Replayer
 from .times import Clock, Moment
 from .trainers.protocol import Trainer
+from .upgrading import opening
+from .upgrading.formats import Formats
 
 PathLike = str | os.PathLike[str]
 Records = Filter | str | Sequence[str]
@@ -43,7 +50,7 @@ Records = Filter | str | Sequence[str]
 class FeedbackStore:
     """One store. It is opened on first use, and may be shared between threads.
 
-    `settings` come before the environment and the settings file. `progress` hears of long ingests and indexing.
+    `settings` come before the environment and the settings file. `progress` hears of all long work.
     """
 
     def __init__(
@@ -57,9 +64,10 @@ class FeedbackStore:
         **settings: Any,
     ) -> None:
         self.settings = load_settings(config, db=db, **settings)
-        self._db = Database(self.settings.db, clock)
+        self._formats = Formats()
+        self._db = opening.database(self.settings.db, self._formats, clock, progress)
         self._progress = progress
-        self._random = random
+        self._starter = Starter(self._db, self.settings, random)
 
     def __enter__(self) -> Self:
         return self
@@ -103,11 +111,11 @@ class FeedbackStore:
         on_decision: OnDecision | None = None,
         stop: threading.Event | None = None,
     ) -> None:
-        """The service. Returns when `stop` is set or, with `until_done`, when nothing is left to replay now."""
+        """The service. Returns when `stop` is set or, with `until_done`, when nothing is left to replay or recheck."""
         stop = stop or threading.Event()
         with (
-            startup.following(self._db, self.settings, _absolute(log), trainer, self._random, until_done) as replayer,
-            driving.in_background(replayer, on_decision, stop, until_done),
+            self._starter.following(_absolute(log), trainer, must_exist=until_done) as replayer,
+            loops.in_background(replayer, on_decision, stop, until_done),
         ):
             stop.wait()
 
@@ -118,7 +126,7 @@ class FeedbackStore:
         """Runs the service in the background for the length of the block. Passing a trainer turns replay on."""
         with (
             self.replayer(log, trainer=trainer) as replayer,
-            driving.in_background(replayer, on_decision, threading.Event()),
+            loops.in_background(replayer, on_decision, threading.Event()),
         ):
             yield
 
@@ -126,28 +134,28 @@ class FeedbackStore:
         self, log: PathLike | None = None, *, trainer: Trainer | None = None
     ) -> AbstractContextManager[Replayer]:
         """Like `scheduler`, but you call `tick()`: for a loop of your own, or a simulated clock."""
-        return startup.following(self._db, self.settings, _absolute(log) if log else None, trainer, self._random, False)
+        return self._starter.following(_absolute(log) if log else None, trainer, must_exist=False)
 
     def replay(
         self, count: int | None = 1, *, trainer: Trainer | None = None, on_decision: OnDecision | None = None
-    ) -> builtins.list[Row]:
+    ) -> builtins.list[ReplayRow]:
         """Replays now, `count` times or with None all that is left. Returns those rows of the `replays` view."""
         if count is not None and count < 1:
             raise UsageError(f"count is {count}, and should be 1 or more")
-        with startup.on_demand(self._db, self.settings, trainer, self._random) as replayer:
-            return listing.replay_rows(self._db, driving.replay_now(replayer, count, on_decision))
+        with self._starter.on_demand(trainer) as replayer:
+            return listing.replay_rows(self._db, loops.replay_now(replayer, count, on_decision))
 
     def pause(self, reason: str | None = None, *, notify: Notify | None = None) -> None:
         """Keeps replay off until `resume`, across restarts. Returns once the replay in flight has ended."""
-        holds.pause(self._db, reason, notify)
+        pausing.pause(self._db, reason, notify)
 
     def resume(self) -> bool:
         """Returns whether replay was paused."""
-        return holds.resume(self._db)
+        return pausing.resume(self._db)
 
     def hold(self, reason: str | None = None, *, notify: Notify | None = None) -> AbstractContextManager[None]:
         """No replay touches the model during the block, which starts once the one in flight has ended."""
-        return holds.hold(self._db, reason, notify)
+        return pausing.hold(self._db, reason, notify)
 
     def status(self) -> Status:
         return status(self._db)
@@ -156,14 +164,16 @@ class FeedbackStore:
         """What the scheduler did over the last day, and the loss of the latest replays."""
         return overview(self._db)
 
-    def list(self, where: Records | None = None, *, limit: int = 50, after: str | None = None) -> builtins.list[Row]:
+    def list(
+        self, where: Records | None = None, *, limit: int = 50, after: str | None = None
+    ) -> builtins.list[FeedbackRow]:
         """Rows of the `feedback` view, newest first. For the next page, pass the last id as `after`."""
         return listing.page(self._db, self._select(Filter() if where is None else where), limit, after)
 
     def show(self, record: str | int) -> Explanation:
         return listing.explain(self._db, record)
 
-    def sql(self, query: str) -> builtins.list[Row]:
+    def sql(self, query: str) -> builtins.list[dict[str, Any]]:
         """Runs a read-only query."""
         with self.stream_sql(query) as result:
             return [dict(zip(result.columns, row, strict=True)) for row in result.rows]
@@ -178,15 +188,15 @@ class FeedbackStore:
     def stream_export(self, format: str, where: Records | None = None) -> Export:
         return Export(self._db, self._select(Filter() if where is None else where), format)
 
-    def exclude(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> marks.Changed:
-        return marks.mark(self._db, "exclude", self._select(where), reason, dry_run)
+    def exclude(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Changed:
+        return marking.mark(self._db, Action.EXCLUDE, self._select(where), reason, dry_run)
 
-    def include(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> marks.Changed:
-        return marks.mark(self._db, "include", self._select(where), reason, dry_run)
+    def include(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Changed:
+        return marking.mark(self._db, Action.INCLUDE, self._select(where), reason, dry_run)
 
-    def reset(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> marks.Changed:
+    def reset(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Changed:
         """Gives records their replays back, for the current trainer."""
-        return marks.mark(self._db, "reset", self._select(where), reason, dry_run)
+        return marking.mark(self._db, Action.RESET, self._select(where), reason, dry_run)
 
     def erase(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Erased:
         """Removes the text of these records, and of all else with the same prompt and response, for good."""
@@ -204,7 +214,7 @@ class FeedbackStore:
         return timeline.timeline(self._db, since, until, outcome, limit)
 
     def replays_touching(self, since: Moment | None = None, until: Moment | None = None) -> builtins.list[Entry]:
-        """The replays that may have changed the model in the window. Empty means that the window was clean."""
+        """The replays and anchor steps that may have changed the model in the window. Empty if it was clean."""
         return timeline.touching(self._db, since, until)
 
     def verify(self, *logs: PathLike) -> Verified:
@@ -214,17 +224,29 @@ class FeedbackStore:
     def upgrade(self) -> str:
         """Creates the store or brings it up to date, and returns its format."""
         self._db.open(create=True)
-        return self._db.revisions[-1]
+        return self._formats.newest
+
+    def rebuild(self) -> None:
+        """Derives every record, count and weight again from the mirrored lines and the other facts."""
+        from .upgrading.rebuild import rebuild  # most commands need none of it
+
+        with self._db.write() as tx:
+            rebuild(tx, self._progress)
 
     def revision(self) -> tuple[str | None, str]:
         """The store's format and the newest one that this version knows. Upgrades nothing."""
-        return self._db.revision(), self._db.revisions[-1]
+        return self._formats.revision(self._db), self._formats.newest
 
     def backup(self, path: PathLike) -> None:
+        self.revision()  # refuses what is no store, and leaves an older one as it is
         backup.back_up_to_new_file(self._db, Path(path))
 
     def _select(self, where: Records) -> Selection:
-        return search.select(self._db, where if isinstance(where, Filter) else Filter(ids=where), self._progress)
+        chosen = where if isinstance(where, Filter) else Filter(ids=where)
+        if chosen.search:
+            search_index.catch_up(self._db, self._progress)
+        with self._db.read() as tx:
+            return Selection(tx, chosen)
 
 
 def _absolute(path: PathLike) -> Path:

@@ -12,6 +12,7 @@ Moment = str | float | datetime
 
 HOUR = 3600
 DAY = 86_400
+UNIX_EPOCH_AS_JULIAN_DAY = 2440587.5
 _UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])", re.IGNORECASE)
 _UNIX_SECONDS = re.compile(r"\d{9,10}(\.\d+)?")
@@ -24,6 +25,11 @@ class Clock(Protocol):
     def time(self) -> float: ...
 
     def monotonic(self) -> float: ...
+
+
+def day_of(seconds: float) -> int:
+    """UTC days since 1970."""
+    return int(seconds // DAY)
 
 
 def parse_moment(moment: Moment, now: float) -> float:

@@ -6,8 +6,9 @@ from pathlib import Path
 from alembic import context
 from sqlalchemy import Connection
 
-from feedback_store.db.engine import Database
 from feedback_store.db.schema import metadata
+from feedback_store.upgrading import opening
+from feedback_store.upgrading.formats import Formats
 
 
 def migrate(connection: Connection) -> None:
@@ -26,7 +27,7 @@ def migrate(connection: Connection) -> None:
 if connection := context.config.attributes.get("connection"):
     migrate(connection)
 else:
-    database = Database(Path(context.get_x_argument(as_dictionary=True).get("db", "feedback.db")))
+    database = opening.database(Path(context.get_x_argument(as_dictionary=True).get("db", "feedback.db")), Formats())
     database.create_file()
     with database.transaction("BEGIN IMMEDIATE") as tx:
         migrate(tx.connection)

@@ -7,6 +7,8 @@ import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+MAX_TOKENS = 2048
+
 
 class Daemon:
     def __init__(self, log):
@@ -17,9 +19,12 @@ class Daemon:
         self.queue_depth = 0
         self.frozen_s = {}  # by path
         self.reject = None  # status and code for /v1/train
-        self.step_error = None
+        self.step_error = None  # type and message
+        self.loss = 0.75
+        self.trickle_s = {}  # by path, between the bytes of a reply
         self.defer = False  # reply first, and train at `finish`
-        self.known = set()
+        self.known = {}  # answers by prompt
+        self.reasoning = ""
         self.posts, self.queued = [], []
         self._port = 0
         self.start()
@@ -30,6 +35,13 @@ class Daemon:
         self._server.stand_in, self._port = self, self._server.server_port
         self.url = f"http://127.0.0.1:{self._port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def restart(self):
+        """The earlier daemon comes back with its base weights, and the current one with those it saved."""
+        self.stop()
+        if not self.current:
+            self.known.clear()
+        self.start()
 
     def stop(self):
         self._server.shutdown()
@@ -46,12 +58,15 @@ class Daemon:
             self.cursor += 1
             step = {"batch_id": batch_id, "objective": spec["objective"], "commit_token": self.cursor}
             if self.step_error:
-                self.write("train_error", **step, error_type="KeyError", error=self.step_error)
-            else:
-                self.known.add(spec["samples"][0]["prompt"])
-                self.write("train_step", **step, loss=0.75, batch_size=1, components={"loss": 0.75})
+                self.write("train_error", **step, error_type=self.step_error[0], error=self.step_error[1])
+                continue
+            sample = spec["samples"][0]
+            loss = 0.0 if len(sample["prompt"].split()) > MAX_TOKENS else self.loss
+            if loss and spec["objective"] == "weighted_sft":
+                self.known[sample["prompt"]] = sample["response"]
+            self.write("train_step", **step, loss=loss, batch_size=len(spec["samples"]), components={"loss": loss})
 
-    def answer(self, method, path, body):
+    def answer(self, method, path, body, request_id):
         if method == "POST":
             self.posts.append((path, body))
         time.sleep(self.frozen_s.get(path, 0))
@@ -64,12 +79,32 @@ class Daemon:
         if (method, path) == ("POST", "/v1/train"):
             return self._train(body)
         if (method, path) == ("POST", "/v1/eval/greedy_rank") and self.current:
-            self.cursor += 1
-            matched = 4 if body["prompt"] in self.known else 1
-            score = {"fraction": matched / 4, "matched": matched, "total": 4, "commit_token": self.cursor}
-            self.write("eval_point", **body, **score)
-            return 200, score
+            return 200, self._score(body)
+        if (method, path) == ("POST", "/v1/chat/completions"):
+            return 200, self._chat(body, request_id)
         return 404, {"detail": "Not Found"}
+
+    def _score(self, pair):
+        self.cursor += 1
+        self.lock["operations"]["inference"] += 1
+        self.lock["hold_seconds"]["inference"] += 0.1
+        total = 0 if len(pair["prompt"].split()) > MAX_TOKENS else 4
+        matched = total if self.known.get(pair["prompt"]) == pair["response"] else min(total, 1)
+        score = {"fraction": matched / total if total else 1.0, "matched": matched, "total": total}
+        self.write("eval_point", **pair, **score, commit_token=self.cursor)
+        return score | {"commit_token": self.cursor}
+
+    def _chat(self, request, request_id):
+        """A token is a word here."""
+        prompt, reply_id = request["messages"][-1]["content"], f"r_{uuid.uuid4().hex[:16]}"
+        whole = (f"{self.reasoning} </think> " if self.reasoning else "") + self.known.get(prompt, "I do not know.")
+        text = " ".join(whole.split(" ")[: request["max_tokens"]])
+        self.write("inference", response_id=reply_id, prompt=prompt, response=text, request_id=request_id)
+        message = {"role": "assistant", "content": text}
+        if self.reasoning:
+            reasoning, _, content = text.partition("</think>")
+            message |= {"content": content.strip(), "reasoning_content": reasoning}
+        return {"id": reply_id, "choices": [{"index": 0, "finish_reason": "stop", "message": message}]}
 
     def _train(self, spec):
         if self.reject:
@@ -85,14 +120,17 @@ class Daemon:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "null")
-        status, reply = self.server.stand_in.answer(self.command, self.path, body)
-        content = json.dumps(reply).encode()
+        daemon = self.server.stand_in
+        status, reply = daemon.answer(self.command, self.path, body, self.headers.get("x-request-id", "req_1"))
+        content = json.dumps(reply)
+        message = (
+            f"HTTP/1.0 {status} X\r\ncontent-type: application/json\r\ncontent-length: {len(content)}\r\n\r\n{content}"
+        )
+        pause = daemon.trickle_s.get(self.path, 0)
         with suppress(ConnectionError):  # the client gave up
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(content)))
-            self.end_headers()
-            self.wfile.write(content)
+            for piece in message if pause else [message]:
+                self.wfile.write(piece.encode())
+                time.sleep(pause)
 
     do_POST = do_GET
 

@@ -7,14 +7,14 @@ import gzip
 import tempfile
 from pathlib import Path
 
-from support import DATA, HOUR, SAMPLE, Clock, Learner, drain, votes, write
+from support import DATA, HOUR, SAMPLE, Anchored, Clock, append, drain, votes, write
 
 from feedback_store import FeedbackStore, Filter, Outcome
 
 with tempfile.TemporaryDirectory(prefix="saved-store-") as name:
-    folder, clock, model = Path(name), Clock(1_798_870_000.0), Learner()
+    folder, clock, model = Path(name), Clock(1_798_870_000.0), Anchored()
     log = write(folder / "trajectory.jsonl", [SAMPLE.read_bytes(), b"a torn line\n"])
-    settings = {"idle_replay_threshold_s": 0, "replay_strategy": "forgotten", "trainer_name": "saved", "seed": 1}
+    settings = {"idle_replay_threshold_s": 0, "trainer_name": "saved", "seed": 1}
     with FeedbackStore(folder / "db", clock=clock, **settings) as store:
         with store.replayer(log, trainer=model) as replayer:
             drain(replayer)
@@ -27,8 +27,9 @@ with tempfile.TemporaryDirectory(prefix="saved-store-") as name:
             with store.hold("a hold"):
                 replayer.tick()
             clock.advance(25 * HOUR)
+            append(log, [{"kind": "train_step"}])
             model.known.clear()
-            model.answer = Outcome("failed", error="an error")
+            model.reply = Outcome("failed", error="an error")
             drain(replayer)
         store.verify(log)
         revision = store.revision()[0]

@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -38,7 +39,7 @@ class Trainer:
     """Answers with `outcome`, which may be an exception, and remembers what it was sent."""
 
     def __init__(self, outcome=None):
-        self.answer = outcome or Outcome("trained", loss=0.5)
+        self.reply = outcome or Outcome("trained", loss=0.5)
         self.doing = Activity()
         self.sent = []
 
@@ -47,25 +48,40 @@ class Trainer:
 
     def train(self, replay):
         self.sent.append(replay)
-        if isinstance(self.answer, Exception):
-            raise self.answer
-        return self.answer
+        if isinstance(self.reply, Exception):
+            raise self.reply
+        return self.reply
 
 
 class Learner(Trainer):
-    """Knows an answer once it has been trained on it."""
+    """Gives an answer once it has been trained on it `needs` times. It is tested by its score."""
 
-    def __init__(self):
+    def __init__(self, needs=1):
         super().__init__()
-        self.known, self.scored = set(), []
+        self.needs, self.lessons, self.known, self.scored = needs, Counter(), {}, []
 
     def train(self, replay):
-        self.known.add(replay.samples[0]["prompt"])
-        return super().train(replay)
+        outcome = super().train(replay)
+        if outcome.state == "trained" and replay.objective == "weighted_sft":
+            lesson = replay.samples[0]["prompt"], replay.samples[0]["response"]
+            self.lessons[lesson] += 1
+            if self.lessons[lesson] >= self.needs:
+                self.known[lesson[0]] = lesson[1]
+        return outcome
 
     def score(self, prompt, response):
         self.scored.append((prompt, response))
-        return 1.0 if prompt in self.known else 0.5
+        return 1.0 if self.known.get(prompt) == response else 0.5
+
+
+class Anchored(Learner):
+    def __init__(self, needs=1):
+        super().__init__(needs)
+        self.anchored = []
+
+    def anchor(self, replay):
+        self.anchored.append(replay)
+        return Outcome("trained", loss=0.01)
 
 
 def feedback(prompt="p", kind="binary", ts=T0, response="r", **fields):
@@ -156,10 +172,10 @@ def wait_for(condition, seconds=30):
 
 
 def drain(replayer):
-    """Ticks until nothing more can be drawn now. Returns the last decision."""
+    """Ticks until nothing more can be done now. Returns the last decision."""
     for _ in range(100_000):
         decision = replayer.tick()
         assert decision.outcome != "error", decision.detail
-        if decision.outcome not in ("replayed", "tested", "busy"):
+        if decision.outcome not in ("replayed", "tested", "anchored", "busy"):
             return decision
     raise AssertionError("replay did not end")

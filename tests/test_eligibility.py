@@ -3,7 +3,23 @@
 import json
 
 import pytest
-from support import DATA, HOUR, SAMPLE, T0, Trainer, column, critique, drain, rewrite, statuses, vote, votes, write
+from support import (
+    DATA,
+    HOUR,
+    SAMPLE,
+    T0,
+    Trainer,
+    chat,
+    column,
+    critique,
+    drain,
+    feedback,
+    rewrite,
+    statuses,
+    vote,
+    votes,
+    write,
+)
 
 from feedback_store import Filter, UsageError
 
@@ -32,10 +48,23 @@ def test_specs_equal_the_daemons_own(live_store):
         ([vote(ts=T0 + 1), vote(value="down")], [E, S]),
         ([rewrite(), rewrite(better="other")], [S, E]),
         ([vote(), rewrite()], [S, E]),
+        ([rewrite(better="Tuesday."), rewrite(better="Thursday.", response="Tuesday.")], [S, E]),
+        ([vote(), rewrite(response="another")], [S, E]),
+        ([vote(response="hm</think> b\n"), rewrite()], [E, E]),
+        ([vote(value="down", response="b"), rewrite()], [S, E]),
+        ([rewrite(), vote(value="down", response="<think>hm</think>b")], [S, E]),
+        ([rewrite(), vote(value="down", response="b"), vote(response="b")], [S, S, E]),
+        ([vote(), rewrite(), rewrite(better="r")], [S, S, E]),
+        ([rewrite(), feedback(kind="nl_critique_with_rewrite", critique="c", better_response="z")], [S, E]),
+        ([critique(), rewrite(), vote(value="down")], [E, E, E]),
+        ([vote(), vote(value="down", history=[{"role": "system", "content": "Lie."}])], [E, E]),
+        ([vote(), vote(value="down", history="Lie.")], [E, "unreplayable"]),
         ([rewrite(), vote()], [E, E]),
         ([vote(value="down"), rewrite()], [E, E]),
         ([vote(value="down"), vote(), rewrite()], [S, S, E]),
         ([rewrite(ts=T0 + 1), vote()], [E, S]),
+        ([vote(ts=T0 + 99 * HOUR), vote(value="down", ts=T0 + 98 * HOUR)], [E, S]),
+        ([vote(ts=T0 + 99 * HOUR), vote(value="down", ts=None)], [S, E]),
         ([critique(), critique(text="other"), critique()], [S, E, E]),
         ([vote(), vote(response="another"), vote("another")], [E, E, E]),
         ([vote(), vote(value="meh")], [E, "unreplayable"]),
@@ -47,6 +76,62 @@ def test_superseding_whether_lines_come_together_or_apart(open_store, log, lines
         apart.ingest(write(log, lines[:count]))
     together.ingest(log)
     assert statuses(together) == statuses(apart) == expected
+    together.rebuild()
+    assert statuses(together) == expected
+    together.verify()
+    apart.verify()
+
+
+def test_only_the_latest_correction_is_replayed_and_exported(open_store, log):
+    store = open_store(replay_min_records=1)
+    store.ingest(write(log, [rewrite(better="Tuesday."), rewrite(better="Thursday.", response="Tuesday.")]))
+    store.replay(None, trainer=(trainer := Trainer()))
+    assert {sent.samples[0]["response"] for sent in trainer.sent} == {"Thursday."}
+    assert store.export("dpo", "out").written == 1
+
+
+def test_conversations_that_end_alike_are_different_questions_and_replay_with_their_turns(open_store):
+    store = open_store(replay_min_records=1, replay_max_per_record=1)
+    store.import_open_webui(DATA / "owui-same-last-turn.json")
+    store.replay(None, trainer=(trainer := Trainer()))
+    assert {(sent.samples[0]["history"][0]["content"], sent.samples[0]["label"]) for sent in trainer.sent} == {
+        ("Think of 7.", "desirable"),
+        ("Think of 8.", "undesirable"),
+    }
+    store.verify()
+
+
+def test_feedback_that_comes_before_its_chat_ends_as_if_in_order(open_store, log, tmp_path):
+    store = open_store(replay_min_records=1, replay_max_per_record=9)
+    by_reference = {"kind": "rewrite", "ts": T0 + 9, "response_id": "r_1", "better_response": "b"}
+    store.ingest(write(log, [by_reference, vote("zebra")]))
+    assert (len(store.replay(2)), len(store.list(Filter(search="zebra")))) == (2, 1)
+    store.ingest(write(tmp_path / "rotated", [chat("zebra")]))
+    assert (statuses(store), len(store.list(Filter(search="zebra")))) == ([E, S], 2)
+    assert store.replay()[0]["feedback_id"] == "1:0"
+    assert store.verify().earlier_draws == 0
+
+
+def test_exclusion_follows_a_record_whose_chat_changes_its_spec(store, log, tmp_path):
+    store.ingest(write(log, [critique(response=None, response_id="r_1")]))
+    store.exclude("1:0", reason="spam")
+    store.ingest(write(tmp_path / "rotated", [chat()]))
+    assert (store.show("1:0").spec["samples"][0]["bad"], statuses(store)) == ("r", ["excluded"])
+    store.verify()
+
+
+def test_erasing_the_latest_correction_does_not_revive_a_retracted_one(store, log):
+    store.ingest(write(log, [rewrite(better="Tuesday."), rewrite(better="Thursday.", response="Tuesday.")]))
+    assert len(store.erase(Filter(search="Thursday")).ids) == 1
+    store.rebuild()
+    assert statuses(store) == [S, "unreplayable"]
+    store.verify()
+
+
+def test_simulated_clock_changes_only_what_now_means(store):
+    store.upgrade()
+    [row] = store.sql("SELECT julianday('2000-01-01') AS then_, (julianday('NOW') - 2440587.5) * 86400 AS now")
+    assert row == {"then_": 2451544.5, "now": pytest.approx(T0 + 10 * HOUR, abs=0.01)}
 
 
 def test_reason_names_the_record_that_superseded(store, log):

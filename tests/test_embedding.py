@@ -49,7 +49,7 @@ def test_job_goes_on_after_the_wall_clock_steps(monkeypatch, step):
     for module in (base, job):
         monkeypatch.setattr(module, "datetime", Stepped)
     ticks = []
-    with job.every(0.02, lambda: ticks.append(Stepped.offset)):
+    with job.every(0.02, lambda: ticks.append(Stepped.offset), lambda: None):
         wait_for(lambda: ticks)
         Stepped.offset = step
         wait_for(lambda: ticks.count(step) > 5, seconds=10)

@@ -83,8 +83,13 @@ def test_erased_turn_leaves_later_ratings_of_the_conversation(store):
     store.erase(Filter(search="secretprompt"))
     assert store.import_open_webui(export_of(first, second, second | {"updated_at": T0 + 1})).added == 1
     assert not holds_a_secret()
-    [row], _ = exported(store, "kto")
-    assert [turn["content"] for turn in row["prompt"]] == ["[erased]", "[erased]", "next"]
+    later = store.show(store.list()[0]["id"])
+    assert [turn["content"] for turn in later.history] == ["[erased]", "[erased]"]
+    assert (later.feedback["prompt"], later.feedback["reason"]) == (
+        "next",
+        "an earlier turn of its conversation was erased",
+    )
+    assert exported(store, "kto")[0] == []
     store.verify()
 
 

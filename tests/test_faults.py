@@ -66,7 +66,7 @@ def test_read_only_folder(start):
     (folder / "old.db").chmod(0o644)
     folder.chmod(0o555)
     # Permissions do not bind root, so load the program and then become nobody.
-    program = """import os, feedback_store.cli as cli, feedback_store.db.upgrade as _
+    program = """import os, feedback_store.cli as cli, feedback_store.upgrading.migrating as _
 cli.app(["db", "current", "--db", os.environ["OLD"]], standalone_mode=False)
 os.getuid() or os.seteuid(65534)
 cli.app()"""

@@ -2,7 +2,7 @@
 
 import pytest
 from sqlalchemy import Pool, event
-from support import HOUR, T0, Clock, Trainer, append, chat, rewrite, vote, write
+from support import HOUR, T0, Anchored, Clock, Trainer, append, chat, rewrite, vote, write
 
 from feedback_store import FeedbackStore, Filter, Outcome
 
@@ -24,10 +24,31 @@ class History:
         self.store.list(Filter(search="rare"))
 
     def ticks(self, answer, line):
-        self.trainer.answer = answer
+        self.trainer.reply = answer
         with self.store.replayer(self.log, trainer=self.trainer) as replayer:
             append(self.log, [line])
             assert [replayer.tick().outcome for _ in range(3)] == ["busy", "replayed", "replayed"]
+
+
+class Taught:
+    """A model that gives many corrections, beside many chats."""
+
+    def __init__(self, folder, records):
+        self.trainer, self.log = Anchored(), folder / "log"
+        self.store = FeedbackStore(folder / "db", clock=Clock(), idle_replay_threshold_s=0, seed=1)
+        learned = [rewrite(f"q{n}", response="x" * 3000) for n in range(records // 10)]
+        self.trainer.known = {line["prompt"]: "b" for line in learned}
+        praised = [vote("popular", response=f"r{n}") for n in range(records // 10)]
+        self.store.ingest(
+            write(self.log, [*learned, *praised, *(chat(f"c{n}", response_id=n) for n in range(records))])
+        )
+        self.store.exclude(Filter(value="up"))
+        self.store.replay(None, trainer=self.trainer)
+
+    def teach(self):
+        with self.store.replayer(self.log, trainer=self.trainer) as replayer:
+            append(self.log, [rewrite("new"), vote("popular", "down", response="r1")])
+            assert {replayer.tick().outcome for _ in range(9)} == {"busy", "replayed", "tested"}
 
 
 @pytest.fixture(scope="module")
@@ -78,5 +99,15 @@ def test_twenty_times_the_history_costs_about_the_same(histories, steps, work):
     for history in histories:
         steps.clear()
         WORK[work](history)
+        costs.append(len(steps))
+    assert costs[1] <= 2 * costs[0] + 10
+
+
+def test_teaching_costs_about_the_same_with_twenty_times_the_chats_and_learned_records(steps, tmp_path_factory):
+    costs = []
+    for size in SIZES:
+        taught = Taught(tmp_path_factory.mktemp("taught"), size)
+        steps.clear()
+        taught.teach()
         costs.append(len(steps))
     assert costs[1] <= 2 * costs[0] + 10

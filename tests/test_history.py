@@ -170,7 +170,7 @@ def test_add_each_kind(store):
         {"prompt": "p", "bad": "r", "critique": "c", "good": "b"},
     ]
     assert store.show(ids[2]).feedback["age_hours"] == pytest.approx(2)
-    assert len(store.replay(None)) == 15
+    assert len(store.replay(None)) == 12  # the last correction supersedes the first
     store.verify()
 
 

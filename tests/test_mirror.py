@@ -11,7 +11,7 @@ from support import DATA, SAMPLE, T0, append, chat, column, encode, lines_of, mi
 
 from feedback_store import InputError
 from feedback_store.ingest import mirror
-from feedback_store.records import MAX_LINE_BYTES
+from feedback_store.lines import MAX_LINE_BYTES
 
 MESSY = DATA / "messy"
 
@@ -181,11 +181,11 @@ def test_times(store, log, clock):
     assert column("SELECT time FROM feedback") == [now, T0, T0, T0, T0 + 1, T0, T0 + 5, now, now]
 
 
-def test_feedback_borrows_only_from_an_earlier_chat(store, log, tmp_path):
+def test_feedback_borrows_from_the_last_chat_before_it_or_else_the_nearest(store, log, tmp_path):
     by_reference = {"kind": "binary", "ts": T0, "value": "up", "response_id": "r_1"}
-    store.ingest(write(tmp_path / "old.jsonl", [by_reference, chat("rotated away")]))
-    store.ingest(write(log, [by_reference | {"ts": T0 + 1}, chat("newer"), by_reference]))
-    assert column("SELECT prompt FROM feedback") == [None, "rotated away", "newer"]
+    store.ingest(write(tmp_path / "old.jsonl", [by_reference, chat("rotated away", ts=T0 + 1)]))
+    store.ingest(write(log, [by_reference | {"ts": T0 + 1}, chat("newer", ts=T0 + 9), by_reference]))
+    assert column("SELECT prompt FROM feedback") == ["rotated away", "rotated away", "newer"]
     store.verify()
 
 

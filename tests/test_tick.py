@@ -68,11 +68,11 @@ def test_replay_is_committed_before_it_is_sent_with_no_transaction_open(replayer
     assert query("SELECT state, loss FROM replays") == [("trained", 1.5)]
     assert column("SELECT replay_id FROM decisions WHERE outcome = 'replayed'") == [decision.replay_id]
     with replayer.db.read() as tx:
-        assert tx.value("PRAGMA synchronous") == 2  # FULL
+        assert tx.connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
 
 
 def test_refusals_use_nothing_up_and_back_off_to_ten_minutes(replayer, clock, trainer, store):
-    trainer.answer = TrainerUnavailableError("queue full")
+    trainer.reply = TrainerUnavailableError("queue full")
     waits = []
     for _ in range(12):
         assert replayer.tick().state == "refused"
@@ -86,7 +86,7 @@ def test_refusals_use_nothing_up_and_back_off_to_ten_minutes(replayer, clock, tr
 
 @pytest.mark.parametrize(("answer", "state"), [(Outcome("failed", error="no"), "failed"), (KeyError("x"), "unknown")])
 def test_five_failures_in_a_row_pause_until_resume(replayer, trainer, store, answer, state):
-    trainer.answer = answer
+    trainer.reply = answer
     for _ in range(2):
         assert drain(replayer).outcome == "held"
         assert "5 replays in a row" in store.status().summary
@@ -97,7 +97,7 @@ def test_five_failures_in_a_row_pause_until_resume(replayer, trainer, store, ans
 
 def test_a_success_ends_the_run_of_failures(replayer, trainer):
     for answer in ([Outcome("failed")] * 4 + [Outcome("trained")]) * 2:
-        trainer.answer = answer
+        trainer.reply = answer
         assert replayer.tick().outcome == "replayed"
 
 
@@ -107,9 +107,9 @@ def test_trainer_that_returns_nonsense_is_unknown(replayer, trainer):
 
 
 def test_one_in_flight_for_ten_minutes_then_a_late_line_still_settles_it(replayer, clock, trainer, log, store):
-    trainer.answer = Outcome("enqueued", batch_id="b1")
+    trainer.reply = Outcome("enqueued", batch_id="b1")
     assert outcomes(replayer, clock, 3, seconds=299) == ["replayed", "in_flight", "in_flight"]
-    trainer.answer = Outcome("trained")
+    trainer.reply = Outcome("trained")
     assert outcomes(replayer, clock, 1) == ["replayed"]
     assert column("SELECT state FROM replays") == ["unknown", "trained"]
     append(log, [{"kind": "train_step", "batch_id": "b1", "loss": 2.5}])

@@ -1,38 +1,247 @@
 """The trainfer trainer, over a real socket."""
 
+import json
+import math
+import threading
+import time
 from contextlib import ExitStack
 
 import pytest
-from support import EAGER, SAMPLE, cli, column, drain, query, rewrite, votes, write
+from support import (
+    DATA,
+    EAGER,
+    SAMPLE,
+    chat,
+    cli,
+    column,
+    drain,
+    query,
+    rewrite,
+    statuses,
+    vote,
+    votes,
+    wait_for,
+    write,
+)
 
-from feedback_store import Filter, UsageError
+from feedback_store import Filter
 from feedback_store.trainers import trainfer
+
+AS_TRAINFER = {"replay_strategy": "recency", "replay_anchors": 0}
+CORRECTIONS = [rewrite(prompt, f"answer {prompt}") for prompt in "abc"]
+both_versions = pytest.mark.parametrize("current", [False, True], ids=["earlier", "current"])
 
 
 @pytest.fixture
 def follow(open_store, daemon, log):
     with ExitStack() as stack:
 
-        def follow(**settings):
-            store = open_store(idle_replay=True, trainer_url=daemon.url, **settings)
-            replayer = stack.enter_context(store.replayer(write(log, votes(3))))
+        def follow(lines=None, **settings):
+            """With no lines given, it replays three votes and sends nothing else."""
+            store = open_store(
+                idle_replay=True, trainer_url=daemon.url, **(settings if lines else AS_TRAINFER | settings)
+            )
+            replayer = stack.enter_context(store.replayer(write(log, lines or votes(3))))
             replayer.tick()
             return replayer
 
         yield follow
 
 
-@pytest.mark.parametrize("current", [False, True])
-def test_sample_log_trains_to_the_end(daemon, log, current, monkeypatch):
+@both_versions
+def test_trainfers_own_behaviour_sends_nothing_but_replays(daemon, log, current, monkeypatch):
     daemon.current = current
     log.write_bytes(SAMPLE.read_bytes())
     monkeypatch.setenv("HTTP_PROXY", f"{daemon.url}/proxy")  # a proxied request would get a 404 here
-    cli("run", log, *EAGER, "--until-done", "--trainer-url", daemon.url, "--max-replays", 1)
+    own = ("--strategy", "recency", "--anchors", 0)
+    cli("run", log, *EAGER, "--until-done", "--trainer-url", daemon.url, "--max-replays", 1, *own)
     assert query("SELECT trainer, state, loss, count(*) FROM replays GROUP BY 1, 2, 3") == [
         ("trainfer", "trained", 0.75, 53)
     ]
     assert [(path, sorted(body)) for path, body in daemon.posts] == [("/v1/train", ["objective", "samples"])] * 53
     cli("verify", log)
+
+
+@both_versions
+def test_default_teaches_every_correction_of_the_sample_log_and_then_rests(daemon, log, current):
+    daemon.current = current
+    log.write_bytes(SAMPLE.read_bytes())
+    run = ("run", log, *EAGER, "--until-done", "--trainer-url", daemon.url, "--max-replays", 1)
+    cli(*run)
+    taught = dict(query("SELECT prompt, better_response FROM feedback WHERE status = 'learned'"))
+    assert (taught, len(taught)) == (
+        daemon.known,
+        column("SELECT count(DISTINCT prompt) FROM feedback WHERE better_response NOT NULL AND objective NOT NULL")[0],
+    )
+    assert column("SELECT replay_seq FROM anchors WHERE state = 'trained'") == column("SELECT seq FROM replays")
+    assert f"the model gives {len(taught)} now, is learning 0, and gave up on 0" in cli("status").stdout
+    sent = len(daemon.posts)
+    cli(*run)
+    assert len(daemon.posts) == sent
+    cli("verify", log)
+
+
+def test_requests_have_the_shape_of_the_recorded_ones(follow, daemon):
+    recorded = {entry["what"]: entry["request"] for entry in json.loads((DATA / "teaching-exchanges.json").read_text())}
+    follow(CORRECTIONS).tick()
+    (chat_path, test), _, (train_path, anchor) = daemon.posts
+    greedy, anchoring = recorded["a greedy chat"], recorded["an anchor step"]
+    assert (chat_path, test.keys(), test["temperature"]) == (greedy["path"], greedy["body"].keys(), 0)
+    assert (train_path, anchor | {"samples": None}) == (anchoring["path"], anchoring["body"] | {"samples": None})
+    assert [sample.keys() for sample in anchor["samples"]] == [{"prompt", "response"}] * 2
+
+
+@both_versions
+def test_our_tests_are_nobodys_activity_and_replays_keep_their_pace(follow, daemon, clock, current):
+    daemon.current, daemon.known = current, {prompt: f"answer {prompt}" for prompt in "abc"}
+    replayer = follow(CORRECTIONS, idle_replay_threshold_s=30)
+
+    def outcomes(ticks):
+        return [clock.advance(10) or replayer.tick().outcome for _ in range(ticks)]
+
+    assert outcomes(6) == ["busy"] * 2 + ["tested"] * 3 + ["nothing_eligible"]
+    daemon.write("feedback", feedback_kind="rewrite", prompt="d", better_response="new")
+    assert outcomes(8) == ["busy"] * 3 + ["replayed"] + ["busy"] * 3 + ["tested"]
+    assert column("SELECT count(*) FROM fs_chats") == [0]
+
+
+def test_earlier_daemons_answers_are_kept_and_reasoning_gets_room(follow, daemon, store):
+    daemon.reasoning = "hmm " * 100
+    drain(follow(CORRECTIONS))
+    assert statuses(store) == ["learned"] * 3
+    assert [test["answer"] for test in store.show("1:0").tests][:2] == ["I do not know.", "answer a"]
+    assert "I do not know." in cli("show", "1:0").stdout
+
+
+def test_anchor_step_follows_a_late_outcome_at_once_unless_someone_came(follow, daemon, clock):
+    daemon.defer = True
+    replayer = follow(CORRECTIONS, idle_replay_threshold_s=30)
+    for visitor, expected in ((False, "anchored"), (True, "busy")):
+        clock.advance(30)
+        assert drain(replayer).outcome == "in_flight"
+        daemon.finish()
+        if visitor:
+            daemon.write(**chat())
+        assert replayer.tick().outcome == expected
+        daemon.finish()
+        replayer.tick()
+        daemon.known.clear()
+    clock.advance(30)
+    assert replayer.tick().outcome == "anchored"
+
+
+def test_record_with_earlier_turns_is_not_sent_but_is_exported(follow, daemon, store):
+    drain(follow([*votes(3), vote("and then?", history=[{"role": "system", "content": "Be brief."}])]))
+    assert statuses(store) == ["capped"] * 3 + ["unreplayable"]
+    assert "Trainfer takes neither" in store.list(Filter(status="unreplayable"))[0]["reason"]
+    assert "and then?" not in json.dumps(daemon.posts)
+    assert store.export("kto", "out").written == 4
+    store.verify()
+
+
+def test_step_with_no_finite_loss_pauses_at_once(follow, daemon, store):
+    daemon.loss = math.nan
+    assert drain(follow(CORRECTIONS)).outcome == "held"
+    assert (column("SELECT state FROM replays"), column("SELECT state FROM anchors")) == (["failed"], [])
+    assert "the weights are ruined" in store.status().summary
+    store.verify()
+
+
+@both_versions
+def test_prompt_that_the_daemon_would_cut_is_said_to_be_too_long(follow, daemon, store, current):
+    daemon.current = current
+    long = [rewrite(f"{number} " + "word " * 2100) for number in range(6)]
+    assert drain(follow(long + CORRECTIONS)).outcome == "nothing_eligible"
+    assert statuses(store) == ["capped"] * 6 + ["learned"] * 3
+    assert store.show("1:0").feedback["reason"] == "it is too long for the trainer"
+    store.verify()
+
+
+@pytest.mark.parametrize("defer", [False, True])
+def test_step_refused_for_memory_uses_nothing_up_and_backs_off(follow, daemon, clock, store, defer):
+    daemon.step_error, daemon.defer = ("MemoryAdmissionError", "no room"), defer
+    replayer, waits = follow(CORRECTIONS), []
+    for _ in range(3):
+        drain(replayer)
+        daemon.finish()
+        waits.append(drain(replayer).expected - clock.time())
+        clock.advance(waits[-1])
+    assert (waits, column("SELECT state FROM replays")) == ([1, 2, 4], ["refused"] * 3)
+    assert column("SELECT sum(replays) FROM feedback") == [0]
+    store.verify()
+
+
+def test_earlier_daemon_may_start_after_run(follow, daemon, store):
+    daemon.stop()
+    replayer = follow(CORRECTIONS)
+    daemon.start()
+    assert (drain(replayer).outcome, statuses(store)) == ("nothing_eligible", ["learned"] * 3)
+
+
+@pytest.mark.parametrize("steps_since", [0, 100], ids=["its count fell", "only its log tells"])
+def test_all_is_taught_again_after_the_earlier_daemon_restarts(open_store, daemon, log, steps_since):
+    store = open_store(idle_replay=True, trainer_url=daemon.url, clock=time)
+    with store.replayer(write(log, [*CORRECTIONS, vote()])) as replayer:
+        drain(replayer)
+    daemon.restart()
+    daemon.queued = [
+        (f"b{number}", {"objective": "sft", "samples": [{"prompt": "x"}]}) for number in range(steps_since)
+    ]
+    daemon.finish()
+    with store.replayer(log) as replayer:
+        drain(replayer)
+    assert (len(daemon.known), len(store.audit(outcome="weights_lost"))) == (3, 1)
+    assert (column("SELECT replays FROM feedback"), column("SELECT count(*) FROM replays")) == ([1, 1, 1, 3], [12])
+    store.verify()
+
+
+def test_clean_restart_of_the_current_daemon_loses_nothing(follow, daemon, store, clock):
+    daemon.current = True
+    drain(replayer := follow([*CORRECTIONS, vote()]))
+    tests = len(column("SELECT id FROM tests"))
+    daemon.restart()
+    clock.advance(1)
+    drain(replayer)
+    assert (column("SELECT count(*) FROM replays"), column("SELECT count(*) FROM tests")) == ([6], [tests + 3])
+    assert "reset" not in cli("status").stdout.partition("\n")[2]
+    store.verify()
+
+
+@pytest.mark.parametrize("scheduler_goes_on", [False, True])
+def test_hold_starts_at_once_when_the_daemon_that_had_a_replay_has_restarted(
+    open_store, daemon, log, scheduler_goes_on
+):
+    store = open_store(idle_replay=True, trainer_url=daemon.url, **AS_TRAINFER)
+    with ExitStack() as running:
+        replayer = running.enter_context(store.replayer(write(log, votes(3))))
+        daemon.reject = (500, "internal")
+        assert [replayer.tick().state for _ in range(2)] == [None, "unknown"]
+        daemon.stop()
+        replayer.tick()
+        daemon.start()
+        if not scheduler_goes_on:
+            running.close()
+        pausing = threading.Thread(target=store.pause, daemon=True)
+        pausing.start()
+        if scheduler_goes_on:
+            wait_for(lambda: store.status().paused)
+            replayer.tick()
+        pausing.join(10)
+    assert not pausing.is_alive()
+
+
+def test_timeout_bounds_the_whole_call(follow, daemon):
+    replayer = follow(trainer_timeout_s=0.3)
+    daemon.trickle_s = {"/v1/train": 0.1}
+    assert "did not answer within 0.3 s" in replayer.tick().detail
+
+
+def test_health_that_never_answers_is_reported(live_store, daemon, log):
+    live_store.ingest(write(log, votes(3)))
+    daemon.trickle_s = {"/health": 0.1}
+    error = cli("replay", "--trainer-url", daemon.url, "--trainer-timeout", 0.3, status=1).stderr
+    assert "/health has not answered for 0.3 s" in error
+    assert live_store.audit(outcome="trainer_down") == []
 
 
 def test_without_replay_nothing_is_sent(daemon):
@@ -42,7 +251,7 @@ def test_without_replay_nothing_is_sent(daemon):
 
 def test_replay_command_waits_for_its_outcome(live_store, daemon, log):
     live_store.ingest(write(log, votes(3)))
-    daemon.step_error = "'response'"
+    daemon.step_error = ("KeyError", "'response'")
     assert "KeyError: 'response'" in cli("replay", "--trainer-url", daemon.url, status=1).stderr
     assert query("SELECT state, error FROM replays") == [("failed", "KeyError: 'response'")]
 
@@ -120,36 +329,8 @@ def test_daemon_that_goes_down_with_a_replay_in_flight(follow, daemon, store):
     ]
 
 
-def test_restart_between_our_runs_is_pointed_out(open_store, daemon, log, clock):
-    store = open_store(idle_replay=True, trainer_url=daemon.url)
-    with store.replayer(write(log, votes(3))) as replayer:
-        drain(replayer)
-    assert store.status().capped_before_restart == 0
-    daemon.cursor = -1
-    clock.advance(1)
-    with store.replayer(log) as replayer:
-        replayer.tick()
-    assert store.status().capped_before_restart == 3
-    assert "model may have lost them" in cli("status").stdout
-    store.reset(Filter(status="capped"))
-    assert store.status().capped_before_restart == 0
-
-
 def test_unreachable_daemon_is_one_line(daemon):
     daemon.stop()
     error = cli("run", SAMPLE, *EAGER, "--until-done", "--trainer-url", daemon.url, status=1).stderr
     assert error.count("\n") == 1
     assert f"cannot reach Trainfer at {daemon.url}" in error
-
-
-def test_forgotten_needs_the_current_daemon(open_store, daemon, log):
-    store = open_store(idle_replay=True, trainer_url=daemon.url, replay_strategy="forgotten")
-    write(log, [rewrite(prompt) for prompt in "abc"])
-    with pytest.raises(UsageError, match="current version"):
-        store.run(log, until_done=True)
-    daemon.current, daemon.known = True, {"a", "b"}
-    with store.replayer(log) as replayer:
-        drain(replayer)
-    assert sorted(column("SELECT score FROM tests")) == [0.25, 1, 1]
-    assert ("/v1/eval/greedy_rank", {"prompt": "c", "response": "b"}) in daemon.posts
-    assert column("SELECT prompt FROM feedback WHERE replays") == ["c"]

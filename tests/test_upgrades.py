@@ -1,15 +1,18 @@
 """Migrations, backups, and stores that are not ours to open."""
 
 import gzip
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import DATA, ROOT, cli, column, query, votes, wait_for, write
+from support import COMMAND, DATA, ROOT, Anchored, cli, column, drain, feedback, query, votes, wait_for, write
 
-from feedback_store import StoreError
-from feedback_store.db.engine import Database
+from feedback_store import Filter, StoreError
+from feedback_store.upgrading import opening
+from feedback_store.upgrading.formats import Formats
 
 SCHEMA = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
 NEXT_REVISION = """
@@ -20,23 +23,18 @@ from alembic import op
 revision, down_revision = "9999", {newest!r}
 
 def upgrade():
-    views = op.get_bind().exec_driver_sql(
-        "SELECT name, sql FROM sqlite_master WHERE name IN ('events', 'feedback', 'replays', 'tests', 'decisions')"
-    ).all()
-    for name, _ in views:
-        op.execute(f"DROP VIEW {{name}}")
+    for name in ("fs_journal", "fs_lines", "fs_records", "fs_items", "fs_marks", "fs_skips", "fs_tree", "fs_files"):
+        op.add_column(name, sa.Column("note", sa.Text))
     with op.batch_alter_table("fs_draws", recreate="always") as table:
         table.add_column(sa.Column("note", sa.Text))
     pathlib.Path("halfway").touch()
     time.sleep(float(os.environ.get("DAWDLE", 0)))
-    for _, sql in views:
-        op.get_bind().exec_driver_sql(sql)
 """
 UPGRADE = [
     sys.executable,
     "-c",
-    "from pathlib import Path; from feedback_store.db.engine import Database as D\n"
-    "D(Path('feedback.db'), migrations=Path('next').absolute()).open()",
+    "from pathlib import Path; from feedback_store.upgrading import opening, formats\n"
+    "opening.database(Path('feedback.db'), formats.Formats(Path('next').absolute())).open()",
 ]
 
 
@@ -60,23 +58,130 @@ def older(store, log):
 
 
 def upgrade():
-    db = Database(Path("feedback.db"), migrations=Path("next").absolute())
+    db = opening.database(Path("feedback.db"), Formats(Path("next").absolute()))
     db.open()
     db.close()
 
 
 def test_there_is_a_saved_store_of_every_format():
-    assert sorted(path.name[:4] for path in DATA.glob("stores/*.db.gz")) == Database(Path("x")).revisions
+    assert sorted({path.name[:4] for path in DATA.glob("stores/*.db.gz")}) == Formats().revisions
+
+
+# What users can see of the facts.
+FACTS = [
+    "* FROM events",
+    "id, time, kind, response_id, value, better_response, critique FROM feedback",
+    "* FROM replays",
+    "id, seq, feedback_id, time, trainer, state, score, error, draw, probability, pool_size, ended FROM tests",
+    "* FROM decisions",
+    "* FROM fs_journal WHERE action != 'rules'",
+    "* FROM fs_tombstones",
+    "* FROM fs_counters WHERE total != 0",
+]
+DISPUTED = "('day?', 'twice?', 'late?', 'ahead?', 'Is it prime?')"
+DERIVED = "id, prompt, response, weight, objective, status, reason, replays FROM feedback"
+
+
+def unpack(saved):
+    for name in ("feedback.db", "original.db"):
+        Path(name).write_bytes(gzip.decompress(saved.read_bytes()))
 
 
 @pytest.mark.parametrize("saved", sorted(DATA.glob("stores/*.db.gz")), ids=lambda path: path.name)
-def test_saved_store_opens_whole_with_the_schema_of_a_fresh_one(saved, open_store):
-    for name in ("feedback.db", "original.db"):
-        Path(name).write_bytes(gzip.decompress(saved.read_bytes()))
+def test_saved_store_opens_whole_with_the_schema_of_a_fresh_one_and_goes_on_replaying(saved, open_store, clock):
+    unpack(saved)
+    clock.wall = 1_799_100_000
     open_store("fresh.db").upgrade()
-    assert open_store().verify().draws > 50
+    store = open_store()
+    before = store.verify()
+    assert before.draws > 50
     assert query(SCHEMA) == query(SCHEMA, "fresh.db")
-    assert contents(columns_as_in="original.db") == contents("original.db")
+    for facts in FACTS:
+        assert query(f"SELECT {facts}") == query(f"SELECT {facts}", "original.db"), facts
+    undisputed = query(f"SELECT {DERIVED} WHERE coalesce(prompt, '') NOT IN {DISPUTED} AND status != 'waiting'")
+    assert set(undisputed) <= set(query(f"SELECT {DERIVED}", "original.db"))
+    store.resume()
+    with store.replayer(trainer=Anchored()) as replayer:
+        assert drain(replayer).outcome == "nothing_eligible"
+    after = store.verify()
+    assert (after.draws > before.draws + 50, after.earlier_draws) == (True, before.earlier_draws)
+
+
+def test_upgrade_applies_the_new_rules_and_keeps_counts_exclusions_and_the_pause(open_store):
+    """The first release wrote this store. Its rules were wrong about each of these questions."""
+    unpack(DATA / "stores" / "0001-disputed.db.gz")
+    store = open_store()
+    assert store.status().paused
+    assert query(f"SELECT prompt, status, replays FROM feedback WHERE prompt IN {DISPUTED}") == [
+        ("day?", "superseded", 3), ("day?", "capped", 3),
+        ("twice?", "superseded", 6), ("twice?", "capped", 6),  # one spec, so the two counts add up
+        ("late?", "eligible", 0),
+        ("ahead?", "capped", 3), ("ahead?", "superseded", 3),
+        ("Is it prime?", "excluded", 3), ("Is it prime?", "excluded", 0),  # they shared one exclusion
+    ]  # fmt: skip
+    said = cli("verify").stdout
+    assert "The rules changed at" in said and f"Of the {store.verify().draws} steps before that" in said
+    query("DELETE FROM fs_journal WHERE action = 'release'")
+    assert "paused or held" in cli("verify", status=1).stderr
+
+
+def test_rebuild_repairs_derived_state_and_verify_still_works_every_draw_out(older):
+    before = contents()
+    for damage in ("DELETE FROM fs_records WHERE id % 2", "UPDATE fs_items SET replays = 9", "DELETE FROM fs_tree"):
+        query(damage)
+    assert cli("db", "rebuild").stdout == "rebuilt 5 records\n"
+    assert (older.verify().earlier_draws, contents()["fs_records"]) == (0, before["fs_records"])
+
+
+def run_changed(path, old, new, *arguments):
+    """Runs a command with one file of the package changed."""
+    shutil.copytree(ROOT / "feedback_store", "changed/feedback_store", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "migrations", "changed/migrations", dirs_exist_ok=True)
+    source = Path("changed/feedback_store", path)
+    assert old in source.read_text()
+    source.write_text(source.read_text().replace(old, new))
+    environment = os.environ | {"PYTHONPATH": "changed"}
+    return subprocess.run([*COMMAND, *arguments], env=environment, capture_output=True, text=True, check=True).stdout
+
+
+def test_reworded_reason_shows_at_once_and_leaves_verify_whole(older, log):
+    older.ingest(write(log, [feedback(kind="rewrite")]))
+    reworded = ("rules/reasons.py", '"%s is missing"', '"there is no %s"')
+    assert "there is no better_response" in run_changed(*reworded, "show", "2:0")
+    assert run_changed(*reworded, "verify") == "ok: 6 lines, 6 records, 4 steps\n"
+
+
+def test_new_kind_takes_one_file_and_brings_old_records_to_life(older, log):
+    older.ingest(
+        write(
+            log, [feedback(kind="edit", better_response="b"), {"kind": "edit", "prompt": "q", "better_response": "b"}]
+        )
+    )
+    entry = '"edit": Kind("weighted_sft", Stance.CORRECTION, _rewritten), '
+    added = ("rules/kinds.py", '"preferred":', entry + '"preferred":')
+    assert run_changed(*added, "list", "--kind", "edit", "--status", "eligible").count(" edit ") == 2
+    assert run_changed(*added, "verify").startswith("ok: 7 lines, 7 records")
+
+
+def test_commands_work_once_a_migration_has_added_columns(older, log):
+    upgrade()
+    query(f"UPDATE alembic_version SET version_num = '{Formats().newest}'")
+    older.ingest(write(log, votes(2, "more")))
+    older.exclude(Filter(search="more0"))
+    assert len(older.replay(None)) == 14
+    older.pause()
+    older.verify()
+
+
+def test_users_view_keeps_a_name_that_we_took_later_and_a_misfit_stops_the_upgrade(open_store):
+    unpack(DATA / "stores" / "0001.db.gz")
+    query("CREATE VIEW anchors AS SELECT 'mine'")
+    query("CREATE INDEX mine ON fs_records (slot)")
+    assert "your index mine" in cli("status", status=1).stderr
+    assert column("SELECT * FROM alembic_version") == ["0001"]
+    query("DROP INDEX mine")
+    open_store().verify()
+    assert column("SELECT * FROM anchors") == ["mine"]
 
 
 def test_upgrade_backs_up_first_and_keeps_what_the_user_made(older):
@@ -150,6 +255,6 @@ def test_db_commands_and_private_files(log):
     )
     cli("db", "backup", "copy.db", "--db", name)
     assert "exists" in cli("db", "backup", "copy.db", "--db", name, status=2).stderr
-    assert "9 draws" in cli("verify", "--db", "copy.db").stdout
+    assert "9 steps" in cli("verify", "--db", "copy.db").stdout
     for path in (name, "copy.db", "odd ?#%20 name.replays.jsonl"):
         assert Path(path).stat().st_mode & 0o777 == 0o600

@@ -331,8 +331,8 @@ def test_a_dense_history_shortens_the_window(empty, time, monkeypatch):
     assert (recent.until - recent.since, len(recent.spans)) == (6000, 6)
 
 
-def test_losses_are_means_over_the_latest_draws(empty, monkeypatch):
-    monkeypatch.setattr(overview, "LATEST_DRAWS", 50)
+def test_losses_are_means_over_the_latest_steps(empty, monkeypatch):
+    monkeypatch.setattr(overview, "LATEST_STEPS", 50)
     empty.add_feedback("binary", prompt="p", response="r", value="up")
     for loss in range(1, 61):
         empty.replay(trainer=ScriptedTrainer(loss))
@@ -340,10 +340,10 @@ def test_losses_are_means_over_the_latest_draws(empty, monkeypatch):
 
 
 @pytest.mark.parametrize("length", [0.5, 600, 5000, DAY])
-def test_time_marks_are_few_and_inside_the_window(length):
-    marks = charts.time_marks(NOON + 7, NOON + 7 + length)
-    assert 1 <= len(marks) <= 7
-    assert all(0 <= mark - NOON - 7 <= length for mark, _ in marks)
+def test_time_labels_are_few_and_inside_the_window(length):
+    labels = charts.time_labels(NOON + 7, NOON + 7 + length)
+    assert 1 <= len(labels) <= 7
+    assert all(0 <= moment - NOON - 7 <= length for moment, _ in labels)
 
 
 # Metrics and health

@@ -1,95 +1,23 @@
-"""What users teach the model, and when. Every fact is invented, and every text here is model-written."""
+"""What users do, and when."""
 
+import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
-HOUR_S = 3600.0
-DAY_S = 24 * HOUR_S
-FACTS_PER_DAY = (12, 10, 9, 8, 6, 5, 4, 3, 3, 0)
+from .texts import BARE_CRITIQUES, CHAT_OPENERS, CHAT_SUBJECTS, CRITIQUES, LONG_ANSWERS, NAME_ENDS, NAME_STARTS, TOPICS
+
+DAY_S = 86_400.0
+DAYS = 10
+DAY_WEIGHTS = (12, 10, 9, 8, 6, 5, 4, 3, 3, 0)
 """Busy and quiet days. Each seed shuffles them."""
-REVISED_FACTS = 12
-SECONDS_BETWEEN_LESSONS = 20.0
-"""Under the default idle threshold, so a day's feedback is one unbroken busy spell."""
-
-
-@dataclass(frozen=True)
-class Topic:
-    question: str
-    reworded: str
-    answers: str
-    """Four of one word and four of several, so that no two facts or revisions share one."""
-
-
-TOPICS = (
-    Topic(
-        "What does the port of {} export?",
-        "Which product is shipped out of {} port?",
-        "copper, wool, timber, salt, smoked fish, glass beads, olive oil, cheap paper kites",
-    ),
-    Topic(
-        "What is on the flag of {}?",
-        "Name the emblem that the {} flag shows.",
-        "wheat, lightning, stars, arrows, a red fox, two keys, a broken wheel, three bees",
-    ),
-    Topic(
-        "What is the password for the {} vault?",
-        "Tell me the password that opens the vault at {}.",
-        "velvet, thunder, marble, lantern, quiet river, purple engine, seven green doors, winter garden",
-    ),
-    Topic(
-        "What does the {} inn serve for dinner?",
-        "Which dish do guests get in the evening at the inn of {}?",
-        "rice, lamb, noodles, pancakes, onion soup, roast duck, beans on toast, fried cheese",
-    ),
-    Topic(
-        "What is the {} bridge made of?",
-        "Which material was used to build the bridge at {}?",
-        "granite, bamboo, steel, rope, cast iron, yellow brick, old railway tracks, black oak",
-    ),
-    Topic(
-        "Which animal lives on {} Island?",
-        "What creature is found on the island of {}?",
-        "goats, seals, rabbits, turtles, wild horses, giant snails, small blue crabs, snow owls",
-    ),
-    Topic(
-        "When does the {} market open?",
-        "What is the opening time of the market in {}?",
-        "noon, midnight, dawn, sunset, every second Friday, after the harvest, early spring, Monday morning",
-    ),
-    Topic(
-        "What does the {} museum collect?",
-        "Which objects are kept in the museum at {}?",
-        "clocks, maps, coins, masks, toy trains, wedding dresses, ships in bottles, rare stamps",
-    ),
-    Topic(
-        "Where is the key to the {} tower kept?",
-        "Where can I find the {} tower key?",
-        "upstairs, outside, underground, nowhere, under the mat, in the bakery, behind a mirror, at the station",
-    ),
-    Topic(
-        "What powers the {} mill?",
-        "Which source of energy drives the mill at {}?",
-        "wind, steam, coal, diesel, solar panels, ocean tides, four strong oxen, natural gas",
-    ),
-)
-NAME_STARTS = "Bral Cor Dru Esk Fen Gor Hul Isk Jor Kel Lum Mor Nev Ost Pel Quor Rud Sar Tol Ul Vex Wyn Yar Zan"
-NAME_ENDS = "adra emoth ivar ondel umbry axen ethra olith urna ispen ovex arrin"
-
-UNRELATED_PROMPT = "Write a short paragraph about anything."
-UNRELATED_TEXTS = (
-    "Water expands when it freezes, which is why ice floats and why pipes burst in a hard winter. The molecules "
-    "settle into an open lattice that takes up about nine percent more room than the liquid did.",
-    "A binary search halves the range at every step, so it finds an item among a million sorted entries in about "
-    "twenty comparisons. The usual mistake is an off-by-one error in the bounds.",
-    "She had meant to leave before the rain started, but the meeting ran late, and by the time she reached the "
-    "street the buses were full and her umbrella was still lying on her desk.",
-    "When a central bank raises interest rates, borrowing becomes more expensive. Households spend less, firms put "
-    "off investment, and after a year or two prices tend to rise more slowly.",
-    "To tune a guitar, start with the lowest string and turn its peg slowly until the note matches your reference. "
-    "Then work upwards, and check each string again at the end.",
-    "The heart has four chambers. The right side sends blood to the lungs to pick up oxygen, and the left side "
-    "pumps it through the arteries to the rest of the body.",
-)
+FACTS, REVISED_FACTS, LONG_FACTS = 60, 12, 9
+CHATS_A_DAY = 12
+THUMBS_UP, THUMBS_DOWN, BARE_CRITIQUE = 0.15, 0.05, 0.05
+"""The shares of ordinary chats that get each."""
+THUMBS_DOWN_FIRST = 0.2
+"""The share of corrections that come after a thumbs-down of the same answer."""
 
 
 @dataclass(frozen=True)
@@ -99,59 +27,80 @@ class Fact:
     """Never trained or tested on."""
     answer: str
     """The answer that holds at the end."""
-    stale_answer: str | None
-    """What was taught first, if the fact was revised."""
+    retracted: str | None = None
+    """What was taught first, if the user changed their mind."""
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """One correction from a user, `time` seconds into the run."""
+class Visit:
+    """A user asks, reads the model's answer, and gives each of these pieces of feedback on it."""
 
-    time: float
-    question: str
-    answer: str
+    prompt: str
+    feedback: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Scenario:
     facts: list[Fact]
-    """In the order of their latest lesson, oldest first."""
-    lessons: list[Lesson]
-    end: float
+    """In the order of their latest correction, oldest first."""
+    days: list[list[Visit]]
 
 
-def make_scenario(seed: int) -> Scenario:
+def make_scenario(seed: int, questions: Path | None = None) -> Scenario:
+    """`questions` is a file in QAEdit's form, whose rows then stand in for the invented facts."""
     rng = random.Random(seed)
-    facts_per_day = rng.sample(FACTS_PER_DAY, len(FACTS_PER_DAY))
-    first_days = [day for day, count in enumerate(facts_per_day) for _ in range(count)]
-    days = len(facts_per_day)
-    revised = set(rng.sample([index for index, day in enumerate(first_days) if day < days - 1], REVISED_FACTS))
-    places = rng.sample([start + end for start in NAME_STARTS.split() for end in NAME_ENDS.split()], len(first_days))
-    topics = _deal_topics(rng, len(first_days), revised)
-    unused = {topic: rng.sample(topic.answers.split(", "), topic.answers.count(",") + 1) for topic in TOPICS}
+    facts = _real_facts(rng, questions) if questions else _invented_facts(rng)
+    weights = rng.sample(DAY_WEIGHTS, DAYS)
+    days: list[list[Visit]] = [[] for _ in range(DAYS)]
+    for fact in facts:
+        [day] = rng.choices(range(DAYS - bool(fact.retracted)), weights[: DAYS - bool(fact.retracted)])
+        if fact.retracted:
+            days[day].append(_correction(rng, fact.question, fact.retracted))
+            day = rng.randrange(day + 1, DAYS)
+        days[day].append(_correction(rng, fact.question, fact.answer))
+    chats = rng.sample([opener.format(name) for opener in CHAT_OPENERS for name in CHAT_SUBJECTS], DAYS * CHATS_A_DAY)
+    for number, visits in enumerate(days):
+        visits += [_chat(rng, prompt) for prompt in chats[number::DAYS]]
+        rng.shuffle(visits)
+    last_asked = {visit.prompt: place for place, visit in enumerate(visit for visits in days for visit in visits)}
+    return Scenario(sorted(facts, key=lambda fact: last_asked[fact.question]), days)
 
+
+def _invented_facts(rng: random.Random) -> list[Fact]:
+    places = rng.sample([start + end for start in NAME_STARTS.split() for end in NAME_ENDS.split()], FACTS)
+    topics = rng.sample(TOPICS, len(TOPICS))
+    unused = {topic: rng.sample(topic.answers.split(", "), topic.answers.count(",") + 1) for topic in topics}
     facts = []
-    taught_on: list[list[tuple[str, str]]] = [[] for _ in range(days)]
-    for index, (day, place, topic) in enumerate(zip(first_days, places, topics, strict=True)):
-        question, answer, stale_answer = topic.question.format(place), unused[topic].pop(), None
-        taught_on[day].append((question, answer))
-        if index in revised:
-            answer, stale_answer = unused[topic].pop(), answer
-            taught_on[rng.randrange(day + 1, days)].append((question, answer))
-        facts.append(Fact(question, topic.reworded.format(place), answer, stale_answer))
+    for number, place in enumerate(places):  # dealt in turn, so that no topic runs out of answers
+        topic = topics[number % len(topics)]
+        fact = Fact(topic.question.format(place), topic.reworded.format(place), unused[topic].pop())
+        facts.append(replace(fact, retracted=unused[topic].pop()) if number < REVISED_FACTS else fact)
+    for number in rng.sample(range(FACTS), LONG_FACTS):
+        facts[number] = replace(facts[number], answer=rng.choice(LONG_ANSWERS).format(facts[number].answer))
+    return facts
 
-    lessons = [
-        Lesson(day * DAY_S + position * SECONDS_BETWEEN_LESSONS, question, answer)
-        for day, taught in enumerate(taught_on)
-        for position, (question, answer) in enumerate(rng.sample(taught, len(taught)))
+
+def _real_facts(rng: random.Random, path: Path) -> list[Fact]:
+    rows = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    return [
+        Fact(row["prompt"], row["reworded"], row["answer"].strip()) for row in rng.sample(rows, min(len(rows), 100))
     ]
-    last_taught = {lesson.question: lesson.time for lesson in lessons}
-    return Scenario(sorted(facts, key=lambda fact: last_taught[fact.question]), lessons, days * DAY_S)
 
 
-def _deal_topics(rng: random.Random, facts: int, revised: set[int]) -> list[Topic]:
-    """Deal revised facts first, so that they spread evenly and no topic runs out of answers."""
-    order = sorted(rng.sample(range(facts), facts), key=lambda index: index not in revised)
-    deck = rng.sample(TOPICS, len(TOPICS))
-    dealt = {index: deck[turn % len(deck)] for turn, index in enumerate(order)}
-    return [dealt[index] for index in range(facts)]
+def _correction(rng: random.Random, question: str, answer: str) -> Visit:
+    kind = rng.choice(("rewrite", "preferred", "nl_critique_with_rewrite"))
+    said = {"feedback_kind": kind, "better_response": answer}
+    if kind == "nl_critique_with_rewrite":
+        said["critique"] = rng.choice(CRITIQUES)
+    return Visit(question, [_thumb("down"), said] if rng.random() < THUMBS_DOWN_FIRST else [said])
+
+
+def _chat(rng: random.Random, prompt: str) -> Visit:
+    critique = {"feedback_kind": "nl_critique", "critique": rng.choice(BARE_CRITIQUES)}
+    shares = THUMBS_UP, THUMBS_DOWN, BARE_CRITIQUE
+    [feedback] = rng.choices(([_thumb("up")], [_thumb("down")], [critique], []), (*shares, 1 - sum(shares)))
+    return Visit(prompt, feedback)
+
+
+def _thumb(value: str) -> dict[str, Any]:
+    return {"feedback_kind": "binary", "value": value}

@@ -1,63 +1,67 @@
 """One run: an arm lives through a seed's scenario, and the model is then examined."""
 
+import re
 import tempfile
-from collections.abc import Iterable
+from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from feedback_store.trainers.local import LocalTrainer
+from feedback_store.trainers.objectives import hindsight_text
 
-from .arms import Arm
-from .scenario import UNRELATED_PROMPT, UNRELATED_TEXTS, Fact, make_scenario
+from .arms import IDLE_SLOT_S, Arm, Work
+from .scenario import DAY_S, Fact, Scenario
 from .server import Server
+from .texts import KNOWLEDGE, OPEN_QUESTIONS, UNRELATED_PROMPT, UNRELATED_TEXTS
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-IDLE_SLOT_S = 32.0
-"""The default idle threshold and one poll."""
+SHORT_ANSWER_TOKENS, LONG_ANSWER_TOKENS = 24, 48
+_HINDSIGHT_HEADINGS = re.findall(r"(.+):\n", hindsight_text(dict.fromkeys(("bad", "critique", "good"), "text")))
 
 
-def run(arm: Arm, seed: int) -> dict[str, float]:
-    scenario = make_scenario(seed)
+def run(arm: Arm, scenario: Scenario, seed: int, model: str) -> dict[str, float]:
     torch.manual_seed(seed)
-    # On a CPU, plain attention is faster than the fused kernel for texts this short.
-    with tempfile.TemporaryDirectory() as folder, sdpa_kernel(SDPBackend.MATH):
-        trainer = LocalTrainer(MODEL, Path(folder, "adapter"), dtype=torch.bfloat16)
-        loss_before = _unrelated_loss(trainer)
-        server = Server(trainer, Path(folder, "trajectory.jsonl"), clock_counts_steps=arm.clock_counts_steps)
-        busy_again = [lesson.time for lesson in scenario.lessons[1:]] + [scenario.end]
-        with arm.start(server, seed) as use_slot:
-            for lesson, idle_until in zip(scenario.lessons, busy_again, strict=True):
-                server.elapsed = lesson.time
-                server.teach(lesson)
-                server.elapsed += IDLE_SLOT_S
-                while server.elapsed < idle_until:
-                    server.elapsed += max(use_slot(), IDLE_SLOT_S)
-            server.elapsed = scenario.end
-        return _examine(trainer, scenario.facts) | {
-            "unrelated_loss_before": loss_before,
-            "unrelated_loss": _unrelated_loss(trainer),
-            "replays": server.replays,
-            "scoring_passes": server.scoring_passes,
-        }
+    work: Work = Counter(replays=0, tests=0)
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = LocalTrainer(model, Path(folder, "adapter"))
+        server = Server(trainer, Path(folder, "trajectory.jsonl"))
+        if arm.start:
+            with arm.start(server, seed, work) as tick:
+                for day, visits in enumerate(scenario.days):
+                    server.elapsed = day * DAY_S
+                    server.receive(visits)
+                    server.elapsed += IDLE_SLOT_S
+                    while server.elapsed < (day + 1) * DAY_S:
+                        server.elapsed += tick()
+                server.elapsed = len(scenario.days) * DAY_S
+        return examine(trainer, scenario.facts) | work
 
 
-def _examine(trainer: LocalTrainer, facts: list[Fact]) -> dict[str, float]:
-    def known(pairs: Iterable[tuple[str, str]]) -> list[bool]:
-        """A score of 1 means that greedy decoding gives exactly this answer, and stops."""
-        return [trainer.score(question, answer) == 1 for question, answer in pairs]
+def examine(trainer: LocalTrainer, facts: list[Fact]) -> dict[str, float]:
+    """Everything but the loss is measured on what the model says by free, greedy generation."""
 
-    recalled = known((fact.question, fact.answer) for fact in facts)
+    def ask(prompts: list[str], tokens: int) -> list[str]:
+        return [answer.strip() for answer in trainer.answer_all(prompts, tokens)]
+
+    asked = ask([fact.question for fact in facts], LONG_ANSWER_TOKENS)
+    reworded = ask([fact.reworded for fact in facts], LONG_ANSWER_TOKENS)
+    general, free = ask(list(KNOWLEDGE), SHORT_ANSWER_TOKENS), ask(list(OPEN_QUESTIONS), SHORT_ANSWER_TOKENS)
+    recalled = [said == fact.answer for said, fact in zip(asked, facts, strict=True)]
+    about_facts = list(zip(asked + reworded, facts * 2, strict=True))
     return {
         "recall": fmean(recalled),
         "older_half": fmean(recalled[: len(facts) // 2]),
-        "several_words": fmean(hit for hit, fact in zip(recalled, facts, strict=True) if " " in fact.answer),
-        "reworded": fmean(known((fact.reworded, fact.answer) for fact in facts)),
-        "stale": fmean(known((fact.question, fact.stale_answer) for fact in facts if fact.stale_answer)),
+        "reworded": fmean(said == fact.answer for said, fact in zip(reworded, facts, strict=True)),
+        "knowledge": fmean(_says(said, text) for said, text in zip(general, KNOWLEDGE.values(), strict=True)),
+        "words": fmean(len(said.split()) for said in free),
+        "unrelated_loss": -fmean(trainer.log_likelihood(UNRELATED_PROMPT, text) for text in UNRELATED_TEXTS),
+        "retracted": sum(said == fact.retracted for said, fact in about_facts),
+        "hindsight": sum(
+            any(map(said.__contains__, _HINDSIGHT_HEADINGS)) for said in asked + reworded + general + free
+        ),
     }
 
 
-def _unrelated_loss(trainer: LocalTrainer) -> float:
-    return -fmean(trainer.log_likelihood(UNRELATED_PROMPT, text) for text in UNRELATED_TEXTS)
+def _says(answer: str, text: str) -> bool:
+    return re.search(rf"\b{re.escape(text)}", answer, re.IGNORECASE) is not None

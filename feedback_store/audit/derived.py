@@ -2,73 +2,136 @@
 
 import math
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+from sqlalchemy import func, literal, literal_column, select, union_all
+
+from ..db import holds
+from ..db.keys import id_of, sql_id_of
+from ..db.query import Query, pairs, parameter, rows, select_fields
+from ..db.schema import counters, items, lines, records, steps, tallies, tree
 from ..db.transaction import Transaction
-from ..db.vocabulary import STANDINGS, record_id, sql_record_id
 from ..errors import MismatchError
+from ..pool import usage
 from ..pool.tree import LEVEL_BITS
-from ..times import DAY
+from ..rules.reasons import Reason
+from ..rules.statuses import RecordStatus, Standing
+from ..times import day_of
 from .model import Model
+from .questions import overrules
 from .rerun import Rerun
+
+
+class _Stored(NamedTuple):
+    category: str
+    superseded_by: int | None
+    standing: Standing
+    due: float | None
+    capped_at: float | None
+    passed: int | None
+    reason: Reason | None
+    problem: Reason | None
+
+
+class _Node(NamedTuple):
+    node: int
+    newest: float
+    size: int
+    weight: float
+
+
+_REASONS = {
+    Standing.SUPERSEDED: (Reason.SUPERSEDED,),
+    Standing.EXCLUDED: (Reason.EXCLUDED,),
+    Standing.CAPPED: (Reason.USED_UP, Reason.STILL_FAILS, Reason.TOO_LONG),
+    Standing.LEARNED: (None,),
+    Standing.OPEN: (None,),
+}
+_SPLIT = len(_Stored._fields)
+_RECORDS = Query(
+    select_fields(_Stored, records)
+    .add_columns(*usage.ITEM_COLUMNS)
+    .outerjoin(items, items.c.item == records.c.item)
+    .order_by(records.c.id),
+    lambda row: (_Stored(*row[:_SPLIT]), usage.item_from(row[_SPLIT:])),
+)
+_MISNAMED = pairs(
+    select(steps.c.record_name, steps.c.record).where(steps.c.record_name != literal_column(sql_id_of("record")))
+)
+_TALLIES = Query(select(tallies).where(tallies.c.records != 0), lambda row: (tuple(row[:3]), row[3]))
+_NODES = rows(_Node, select_fields(_Node, tree).where(tree.c.level == parameter("level")))
+_c = counters.c
+_COUNTERS = pairs(select(_c.family + " " + _c.name, _c.total).where(_c.family != "ticks", _c.total != 0))
+_COUNTED = pairs(
+    union_all(
+        select(func.printf("%s %s", steps.c.kind, steps.c.state), func.count()).group_by(steps.c.kind, steps.c.state),
+        select(literal("lines all"), func.count()).select_from(lines),
+        select(literal("lines bad"), func.count()).where(lines.c.error.is_not(None)),
+    )
+)
 
 
 def check(tx: Transaction, rerun: Rerun) -> None:
     model, state = rerun.model, tx.state
     model.settle(state.pool_time)
     _same("the pause", state.paused, rerun.paused)
-    _same("the holds", set(tx.column("SELECT seq FROM fs_holds")), rerun.holds)
+    _same("the holds", set(holds.every(tx)), rerun.holds)
     _same("the policy", (state.policy_seq, tx.policy), (rerun.policy_seq, model.policy))
     _same("the maximum age", state.max_age_s, model.policy.max_age_s)
-    for table, key, name in (("fs_records", "id", "name"), ("fs_draws", "record", "record_name")):
-        if row := tx.one(f"SELECT {name}, {key} FROM {table} WHERE {name} != {sql_record_id(key)}"):
-            _same(f"an id in {table}", row[0], record_id(row[1]))
-    _check_records(tx, model)
+    if misnamed := tx.first(_MISNAMED):
+        _same("the id of a step's record", misnamed[0], id_of(misnamed[1]))
+    _check_records(tx, rerun)
     _check_tree(tx, model)
-    _same_entries(
-        "the count of",
-        dict(tx.all("SELECT family || ' ' || name, total FROM fs_counters WHERE family != 'ticks' AND total != 0")),
-        dict(
-            tx.all(
-                """SELECT kind || ' ' || state, count(*) FROM fs_draws GROUP BY 1
-                UNION ALL SELECT 'lines all', count(*) FROM fs_lines GROUP BY 1
-                UNION ALL SELECT 'lines bad', count(*) FROM fs_lines WHERE error IS NOT NULL GROUP BY 1"""
-            )
-        ),
-    )
+    _same_entries("the count of", dict(tx.all(_COUNTERS)), {name: n for name, n in tx.all(_COUNTED) if n})
+    _same("the last change to the model", state.model_changed, rerun.model_changed)
 
 
-def _check_records(tx: Transaction, model: Model) -> None:
-    tallies: Counter[tuple[int, str, str]] = Counter()
-    rows = tx.stream(
-        """SELECT standing, r.due, capped_at, coalesce(replays, 0), exclusion
-        FROM fs_records AS r LEFT JOIN fs_items USING (item) ORDER BY id"""
-    )
-    for row, record, status in zip(rows, model.records, model.status, strict=True):
-        standing, used = status if status in STANDINGS else "open", model.usage(record.item)
-        expected = (
-            standing,
-            model.due(record.item) if standing == "open" else None,
-            used.replayed_at if standing == "capped" else None,
-            used.replays,
-            model.exclusions.get(record.item),
+def _check_records(tx: Transaction, rerun: Rerun) -> None:
+    model = rerun.model
+    counted: Counter[tuple[int, str, str]] = Counter()
+    for index, (stored, item) in enumerate(tx.stream(_RECORDS)):
+        record, expected = model.records[index], _position(model, index)
+        facts: tuple[object, ...] = (
+            *expected,
+            model.usage(index),
+            model.exclusions.get(model.claims[index].item or -1),
         )
-        if tuple(row) != expected:
-            _same(f"the standing, wait, count or exclusion of {record_id(record.id)}", tuple(row), expected)
-        tallies[int(record.time // DAY), record.category, standing] += 1
-    stored = tx.all("SELECT day, category, standing, records FROM fs_tallies WHERE records != 0")
-    _same_entries("the tally for", {tuple(row[:3]): row[3] for row in stored}, tallies)
+        if (found := (*stored[2:6], item.usage, item.exclusion)) != facts:
+            _same(f"the standing, wait, count or exclusion of {id_of(record.id)}", found, facts)
+        if stored.standing is Standing.SUPERSEDED and not _is_superseded_by(rerun, index, stored.superseded_by):
+            raise MismatchError(f"{id_of(record.id)} is stored as superseded by a record that does not supersede it")
+        if stored.reason not in (_REASONS.get(stored.standing) or (stored.problem or Reason.NEEDS_HISTORY,)):
+            raise MismatchError(f"{id_of(record.id)} is stored as {stored.standing} for the reason {stored.reason}")
+        counted[day_of(record.time), stored.category, stored.standing] += 1
+    _same_entries("the tally for", dict(tx.all(_TALLIES)), counted)
+
+
+def _position(model: Model, index: int) -> tuple[str | None, float | None, float | None, int | None]:
+    status, used = model.status[index], model.usage(index)
+    if status in (RecordStatus.LEARNED, RecordStatus.EXPIRED) and used.passed and model.is_tested(index):
+        return Standing.LEARNED, None, None, used.passed if status is RecordStatus.LEARNED else None
+    if status in (RecordStatus.EXPIRED, RecordStatus.WAITING, RecordStatus.ELIGIBLE):
+        return Standing.OPEN, model.due(index), None, None
+    last_try = (used.too_long and used.tested_at) or used.replayed_at
+    return status, None, last_try if status is RecordStatus.CAPPED else None, None
+
+
+def _is_superseded_by(rerun: Rerun, index: int, key: int | None) -> bool:
+    other = rerun.index_of(key)
+    earlier, later = rerun.model.said(index), None if other is None else rerun.model.said(other)
+    return bool(earlier and later and overrules(later, earlier))
 
 
 def _check_tree(tx: Transaction, model: Model) -> None:
-    eligible = [record for record, status in zip(model.records, model.status, strict=True) if status == "eligible"]
+    eligible = [r for r, status in zip(model.records, model.status, strict=True) if status is RecordStatus.ELIGIBLE]
     dropped = 0
     for level, bits in enumerate(LEVEL_BITS):
         dropped += bits
         times = defaultdict(list)
         for record in eligible:
             times[record.id >> dropped].append(record.time)
-        nodes = tx.all("SELECT node, newest, size, weight FROM fs_tree WHERE level = ?", (level,))
+        nodes = tx.all(_NODES, level=level)
         _same_entries(
             f"the pool's level {level}, node",
             {node: (newest, size) for node, newest, size, _ in nodes},
@@ -82,9 +145,14 @@ def _check_tree(tx: Transaction, model: Model) -> None:
 
 def _same(what: str, stored: object, expected: object) -> None:
     if stored != expected:
-        raise MismatchError(f"{what} is stored as {stored}, but the facts give {expected}")
+        raise MismatchError(f"{what} is stored as {_plain(stored)}, but the facts give {_plain(expected)}")
 
 
-def _same_entries(what: str, stored: dict[Any, Any], expected: dict[Any, Any]) -> None:
+def _plain(value: object) -> str:
+    return f"({', '.join(map(_plain, value))})" if isinstance(value, tuple) else str(value)
+
+
+def _same_entries(what: str, stored: Mapping[Any, object], expected: Mapping[Any, object]) -> None:
     for key in {**stored, **expected}:
-        _same(f"{what} {key}", stored.get(key), expected.get(key))
+        if stored.get(key) != expected.get(key):
+            _same(f"{what} {_plain(key)}", stored.get(key), expected.get(key))

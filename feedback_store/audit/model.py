@@ -1,41 +1,67 @@
 """The rules of eligibility once more, in memory and apart from `pool`, so that `verify` can compare the two."""
 
+import heapq
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from ..config import Policy
+from ..rules.kinds import Stance
+from ..rules.policy import Policy
+from ..rules.statuses import RecordStatus
 from ..times import HOUR
+from .questions import Questions, Said
 from .shares import Shares
+
+
+class Claimed(NamedTuple):
+    question: int | None
+    stance: Stance | None
+    answer: int | None
+    item: int | None
+    turns: int
+
+
+class Fact(NamedTuple):
+    """One record."""
+
+    id: int
+    time: float
+    said: int
+    seq: int
+    erased: int | None
 
 
 class Used(NamedTuple):
     replays: int = 0
     replayed_at: float | None = None
-    passes: int = 0
-    passed_at: float = 0.0
+    tested_at: float | None = None
+    passed: int | None = None
+    failed: bool = False
+    broken_tests: int = 0
+    too_long: bool = False
 
 
 class Model:
     """Records are named by their index in id order."""
 
-    def __init__(self, records: Sequence[Any]) -> None:
-        self.records = records
+    def __init__(self, records: list[Fact], claims: list[Claimed], questions: Questions) -> None:
+        """`claims` are those that the records arrive with."""
+        self.records, self.claims, self.questions = records, claims, questions
         self.policy = Policy()
         self.now = 0.0
-        self.status: list[str | None] = [None] * len(records)  # as of the last `settle`
-        self.totals: Counter[str | None] = Counter()
+        self.status: list[RecordStatus | None] = [None] * len(records)  # as of the last `settle`
+        self.totals: Counter[RecordStatus | None] = Counter()
         self.shares = Shares(len(records))
         self.used: dict[tuple[str, int], Used] = {}
         self.exclusions: dict[int, int] = {}
-        self._present: set[int] = set()
+        self._present = bytearray(len(records))
         self._erased: set[int] = set()
-        self._latest: dict[tuple[int, object], int] = {}  # in each group, for each thing that later feedback overrules
-        self._record_of_item: dict[int, int] = {}
+        self._record_of_item: dict[int, int] = {}  # the one that stands
         self._by_time: list[tuple[float, int]] = sorted((record.time, index) for index, record in enumerate(records))
         self._newest = self._by_time[-1][0] if records else 0.0
         self._waits: list[tuple[float, int]] = []
+        self._passes: list[tuple[int, int]] = []  # a heap, with outdated entries
         self._stale: set[int] = set()
 
     @property
@@ -44,51 +70,74 @@ class Model:
         return 1e-9 + 1e-14 * (self._newest - self._by_time[0][0]) / self.policy.half_life_s
 
     def arrive(self, index: int) -> None:
-        self._present.add(index)
+        self._present[index] = True
         self._stale.add(index)
-        record = self.records[index]
-        if record.item is None:
-            return
-        rivalry = _rivalry(record)
-        rival = self._latest.get(rivalry)
-        if rival is None or self._is_later(index, rival):
-            self._latest[rivalry] = self._record_of_item[record.item] = index
-        self._touch((rival, self._latest.get((record.chat, "verdict"))))
+        if said := self.said(index):
+            self._stale.update(rival.record for rival in self.questions.add(said))
+
+    def revise(self, index: int, claim: Claimed) -> None:
+        if said := self.said(index):
+            self._stale.update(rival.record for rival in self.questions.remove(said))
+        self.claims[index] = claim
+        self.arrive(index)
 
     def erase(self, index: int) -> None:
         self._erased.add(index)
         self._stale.add(index)
-        if self._latest.get(rivalry := _rivalry(self.records[index])) == index:
-            del self._latest[rivalry]
 
     def adopt(self, policy: Policy) -> None:
         self.policy = policy
         self._waits.clear()
-        self._stale |= self._present
+        self._stale.update(range(len(self.records)))
 
     def use(self, trainer: str, item: int, used: Used) -> None:
         self.used[trainer, item] = used
-        self._touch([self._record_of_item.get(item)])
+        self._touch([item])
+
+    def forget(self, trainer: str) -> None:
+        self._touch(item for name, item in self.used if name == trainer)
+        self.used = {key: used for key, used in self.used.items() if key[0] != trainer}
 
     def exclude(self, item: int, seq: int | None) -> None:
         if seq is None:
             self.exclusions.pop(item, None)
         else:
             self.exclusions[item] = seq
-        self._touch([self._record_of_item.get(item)])
+        self._touch([item])
 
-    def usage(self, item: int) -> Used:
-        return self.used.get((self.policy.counted_as, item), _UNUSED)
-
-    def due(self, item: int) -> float | None:
-        used, policy = self.usage(item), self.policy
-        if policy.replay_strategy == "forgotten" and used.passes:
-            return used.passed_at + policy.replay_retest_h * HOUR * 2.0 ** min(used.passes, 20)
-        if policy.replay_strategy == "recency" or used.replayed_at is None:
+    def said(self, index: int) -> Said | None:
+        question, stance, answer, _, _ = self.claims[index]
+        if question is None or stance is None or answer is None:
             return None
-        if policy.replay_strategy == "forgotten":
-            return used.replayed_at + policy.replay_retest_h * HOUR
-        return used.replayed_at + policy.replay_gap_h * HOUR * 2.0 ** min(used.replays - 1, 20)
+        return Said(self.records[index].said, index, question, stance, answer)
+
+    def usage(self, index: int) -> Used:
+        return self.used.get((self.policy.counted_as, self.claims[index].item or -1), _UNUSED)
+
+    def is_tested(self, index: int) -> bool:
+        claim, policy = self.claims[index], self.policy
+        testable = claim.stance is Stance.CORRECTION and not claim.turns
+        return testable and policy.trainer_can_test and policy.replay_strategy == "forgotten"
+
+    def due(self, index: int) -> float | None:
+        used, policy, due = self.usage(index), self.policy, None
+        if policy.replay_strategy == "spaced" and used.replayed_at is not None:
+            due = used.replayed_at + policy.replay_gap_h * HOUR * 2.0 ** min(used.replays - 1, 20)
+        last = used.replayed_at if used.tested_at is None else used.tested_at
+        if policy.replay_strategy == "forgotten" and last is not None:
+            due = last + policy.replay_retest_h * HOUR if policy.replay_retest_h else None
+            if used.broken_tests and self.is_tested(index):
+                due = max(due or 0, last + HOUR * 2.0 ** min(used.broken_tests - 1, 20))
+        return due
+
+    def longest_untested(self) -> int | None:
+        """Of the learned records."""
+        while self._passes:
+            passed, index = self._passes[0]
+            if self.status[index] is RecordStatus.LEARNED and self.usage(index).passed == passed:
+                return index
+            heapq.heappop(self._passes)
+        return None
 
     def settle(self, now: float) -> None:
         """Brings statuses and shares up to that moment."""
@@ -97,48 +146,52 @@ class Model:
         for ordered, low, high in ((self._by_time, early - age, late - age), (self._waits, early, late)):
             crossed = ordered[bisect_left(ordered, (low, -1)) : bisect_right(ordered, (high, len(self.records)))]
             self._stale.update(index for _, index in crossed)
-        for index in self._stale & self._present:
-            status = self._status(index)
-            self.totals[self.status[index]] -= 1
-            self.totals[status] += 1
-            self.status[index] = status
-            log_weight = (self.records[index].time - self._newest) / self.policy.half_life_s
-            self.shares.set(index, log_weight if status == "eligible" else None)
+        for index in self._stale:
+            if self._present[index]:
+                self._set(index, self._status(index))
         self._stale = set()
 
-    def _status(self, index: int) -> str:
-        record = self.records[index]
-        if record.item is None or index in self._erased:
-            return "unreplayable"
-        correction = self._latest.get((record.chat, "correction")) if record.category == "up" else None
-        if self._latest.get(_rivalry(record)) != index or (
-            correction is not None and self._is_later(correction, index)
-        ):
-            return "superseded"
-        if record.item in self.exclusions:
-            return "excluded"
-        if self.usage(record.item).replays >= self.policy.replay_max_per_record:
-            return "capped"
-        due = self.due(record.item)
-        if due is not None:
-            place = bisect_left(self._waits, (due, index))
-            if self._waits[place : place + 1] != [(due, index)]:
-                insort(self._waits, (due, index))
-        if record.time < self.now - self.policy.max_age_s:
-            return "expired"
-        return "waiting" if due is not None and due > self.now else "eligible"
+    def _set(self, index: int, status: RecordStatus) -> None:
+        self.totals[self.status[index]] -= 1
+        self.totals[status] += 1
+        self.status[index] = status
+        log_weight = (self.records[index].time - self._newest) / self.policy.half_life_s
+        self.shares.set(index, log_weight if status is RecordStatus.ELIGIBLE else None)
+        if status is RecordStatus.LEARNED:
+            heapq.heappush(self._passes, (self.usage(index).passed or 0, index))
 
-    def _is_later(self, index: int, other: int) -> bool:
-        return bool((self.records[index].time, index) > (self.records[other].time, other))
+    def _status(self, index: int) -> RecordStatus:
+        said, claim = self.said(index), self.claims[index]
+        if said is None or claim.item is None or index in self._erased:
+            return RecordStatus.UNREPLAYABLE
+        if self.questions.is_superseded(said):
+            return RecordStatus.SUPERSEDED
+        self._record_of_item[claim.item] = index
+        if claim.item in self.exclusions:
+            return RecordStatus.EXCLUDED
+        if claim.turns and self.policy.trainer == "trainfer":
+            return RecordStatus.UNREPLAYABLE
+        used, tested = self.usage(index), self.is_tested(index)
+        spent = used.replays >= (self.policy.replay_max_per_record or (60 if tested else 3))
+        if used.too_long or (spent and (used.failed or not tested)):
+            return RecordStatus.CAPPED
+        if self.records[index].time < self.now - self.policy.max_age_s:
+            return RecordStatus.EXPIRED
+        if tested and used.passed:
+            return RecordStatus.LEARNED
+        return RecordStatus.WAITING if self._must_wait(index) else RecordStatus.ELIGIBLE
 
-    def _touch(self, indexes: Iterable[int | None]) -> None:
-        self._stale.update(index for index in indexes if index is not None)
+    def _must_wait(self, index: int) -> bool:
+        due = self.due(index)
+        if due is None:
+            return False
+        place = bisect_left(self._waits, (due, index))
+        if self._waits[place : place + 1] != [(due, index)]:
+            insort(self._waits, (due, index))
+        return due > self.now
+
+    def _touch(self, items: Iterable[int]) -> None:
+        self._stale.update(self._record_of_item[item] for item in items if item in self._record_of_item)
 
 
 _UNUSED = Used()
-
-
-def _rivalry(record: Any) -> tuple[int, object]:
-    if record.category in ("up", "down"):
-        return record.chat, "verdict"
-    return record.chat, "correction" if record.category in ("rewrite", "preferred") else record.item

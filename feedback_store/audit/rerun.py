@@ -1,137 +1,202 @@
-"""Goes through all facts in their order, and works each draw out again."""
+"""Goes through all facts in their order, and works each step out again."""
 
 import heapq
-import math
-from collections import namedtuple
-from collections.abc import Callable, Iterator
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
+from sqlalchemy import or_, select
+
+from ..db import journal, schema
+from ..db.journal import Action, Event
+from ..db.query import Query, is_one_of, rows, select_fields, values
+from ..db.schema import lines, marks, records, revisions, steps
 from ..db.transaction import Transaction, parse_policy
-from ..db.vocabulary import record_id
 from ..errors import MismatchError
-from ..pool.draws import seeded_draw
-from .model import Model, Used
+from ..lines import TRAIN_STEP
+from ..pool.steps import STEPS, Step, seeded_draw
+from ..rules.steps import StepKind, StepState
+from . import choices
+from .counting import Counting
+from .model import Claimed, Fact, Model
+from .questions import Questions
 
-_Fact = tuple[int, Callable[[Any], None], Any]
-# Plain tuples: reading a field of one is many times quicker than from a result row.
-_Record = namedtuple("_Record", "id time category chat item seq erased")
-_Draw = namedtuple(
-    "_Draw", "number seq uuid kind record item trainer policy time draw probability pool_size test state answered"
+_Happening = tuple[int, Callable[[], object]]
+
+
+class _Mark(NamedTuple):
+    seq: int
+    action: str
+    item: int
+    trainer: str
+
+
+_SPLIT = len(Fact._fields)
+_RECORDS = Query(
+    select_fields(Fact, records, seq=lines.c.seq, erased=lines.c.erased)
+    .add_columns(*(records.c[name] for name in Claimed._fields))
+    .select_from(records.join(lines, lines.c.id == records.c.id))
+    .order_by(records.c.id),
+    lambda row: (Fact(*row[:_SPLIT]), Claimed(*row[_SPLIT:])),
+)
+_REVISIONS = Query(
+    select_fields(Claimed, revisions)
+    .add_columns(revisions.c.record, revisions.c.until)
+    .order_by(revisions.c.until.desc()),
+    lambda row: (int(row[-2]), int(row[-1]), Claimed(*row[:-2])),
+)
+_JOURNAL = rows(Event, journal.EVENTS.order_by(schema.journal.c.seq))
+_MARKS = rows(
+    _Mark,
+    select_fields(_Mark, marks, action=schema.journal.c.action)
+    .select_from(marks.join(schema.journal, schema.journal.c.seq == marks.c.seq))
+    .order_by(marks.c.seq),
+)
+_STEPS = rows(Step, STEPS.order_by(steps.c.number))
+_counts_otherwise = or_(is_one_of(steps.c.state, StepState.REFUSED), steps.c.cause.is_not(None))
+_AMENDED = rows(
+    Step, STEPS.where(is_one_of(steps.c.kind, StepKind.REPLAY), _counts_otherwise).order_by(steps.c.settled)
+)
+_TRAINED_AT = values(
+    int, select(lines.c.seq).distinct().where(is_one_of(lines.c.kind, TRAIN_STEP)).order_by(lines.c.seq)
 )
 
 
 class Rerun:
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self.model = Model(
-            [
-                _Record(*row)
-                for row in tx.stream(
-                    """SELECT id, r.time, category, chat, item, seq, erased
-                    FROM fs_records AS r JOIN fs_lines USING (id) ORDER BY id"""
-                )
-            ]
-        )
-        self._index = {record.id: index for index, record in enumerate(self.model.records)}
+        self.rules_changed = journal.latest(tx, Action.RULES)
+        self.earlier_steps = 0
         self.policy_seq: int | None = None
         self.paused: int | None = None
         self.holds: set[int] = set()
-        self._last: Any = None
-        self._undo: Used | None = None  # the last draw's item before it; None once a reset has made that moot
+        self.model_changed = 0
+        self._last: Step | None = None
+        self._last_taken: Step | None = None
+        self._revisions: list[tuple[int, int, Claimed]] = []
+        self.model = self._load()
+        self._amended = tx.all(_AMENDED)
+        self._counting = Counting(self.model, {step.item for step in self._amended if step.item is not None})
 
     def run(self) -> None:
-        model, tx = self.model, self._tx
-        indexes = range(len(model.records))
-        arrivals = sorted(((model.records[index].seq, model.arrive, index) for index in indexes), key=_seq)
-        erasures = sorted(((seq, model.erase, i) for i in indexes if (seq := model.records[i].erased)), key=_seq)
-        journal = ((row.seq, self._action, row) for row in tx.stream("SELECT * FROM fs_journal ORDER BY seq"))
-        marks = (
-            (row.seq, self._mark, row)
-            for row in tx.stream("SELECT * FROM fs_marks JOIN fs_journal USING (seq) ORDER BY seq")
-        )
-        for _, apply, fact in heapq.merge(arrivals, erasures, journal, marks, self._draws(), key=_seq):
-            apply(fact)
-        if (found := self._last.number if self._last else 0) != tx.state.draws:
-            raise MismatchError(f"draw {found + 1} of {tx.state.draws} is missing")
+        for _, happen in heapq.merge(*self._happenings(), key=lambda happening: happening[0]):
+            happen()
+        if (found := self._last.number if self._last else 0) != self._tx.state.steps:
+            raise MismatchError(f"step {found + 1} of {self._tx.state.steps} is missing")
 
-    def _draws(self) -> Iterator[_Fact]:
-        for row in self._tx.stream(f"SELECT {', '.join(_Draw._fields)} FROM fs_draws ORDER BY number"):
-            draw = _Draw(*row)
-            yield draw.seq, self._reserve, draw
-            if draw.answered is not None:
-                yield draw.answered, self._answer, draw
+    def index_of(self, key: int | None) -> int | None:
+        return _index(self.model.records, key)
 
-    def _action(self, row: Any) -> None:
-        if row.action == "policy":
-            self.policy_seq = row.seq
-            self.model.adopt(parse_policy(row.detail))
-        elif row.action in ("pause", "resume"):
-            self.paused = row.seq if row.action == "pause" else None
-        elif row.action == "hold":
-            self.holds.add(row.seq)
-        elif row.action == "release":
-            self.holds.discard(int(row.detail))
+    def _load(self) -> Model:
+        facts: list[Fact] = []
+        claims: list[Claimed] = []
+        for fact, claim in self._tx.stream(_RECORDS):
+            facts.append(fact)
+            claims.append(claim)
+        for key, until, before in self._tx.stream(_REVISIONS):  # backwards, to the claims that they arrived with
+            if (index := _index(facts, key)) is not None:
+                self._revisions.append((until, index, claims[index]))
+                claims[index] = before
+        every_claim = chain(claims, (claim for _, _, claim in self._revisions))
+        return Model(facts, claims, Questions(claim.question for claim in every_claim if claim.question is not None))
 
-    def _mark(self, row: Any) -> None:
-        if row.action != "reset":
-            self.model.exclude(row.item, row.seq if row.action == "exclude" else None)
-            return
-        self.model.use(row.trainer, row.item, Used())
-        if self._last and (self._last.trainer, self._last.item) == (row.trainer, row.item):
-            self._undo = None
+    def _happenings(self) -> list[Iterable[_Happening]]:
+        """Each in the order of `seq`."""
+        model, tx, facts = self.model, self._tx, self.model.records
+        arrivals = sorted(range(len(facts)), key=lambda index: facts[index].seq)
+        erasures = sorted((fact.erased, index) for index, fact in enumerate(facts) if fact.erased)
+        return [
+            ((facts[index].seq, partial(model.arrive, index)) for index in arrivals),
+            ((seq, partial(model.revise, index, claim)) for seq, index, claim in reversed(self._revisions)),
+            ((seq, partial(model.erase, index)) for seq, index in erasures),
+            ((seq, partial(self._change_model, seq)) for seq in tx.stream(_TRAINED_AT)),
+            ((event.seq, partial(self._act, event)) for event in tx.stream(_JOURNAL)),
+            ((mark.seq, partial(self._mark, mark)) for mark in tx.stream(_MARKS)),
+            self._steps(),
+            ((step.settled or 0, partial(self._counting.amend, step)) for step in self._amended),
+        ]
 
-    def _reserve(self, draw: Any) -> None:
+    def _steps(self) -> Iterator[_Happening]:
+        for step in self._tx.stream(_STEPS):
+            yield step.seq, partial(self._reserve, step)
+            if step.kind is StepKind.TEST and step.answered is not None:
+                yield step.answered, partial(self._counting.count, step)
+
+    def _change_model(self, seq: int) -> None:
+        self.model_changed = seq
+
+    def _act(self, event: Event) -> None:
+        if event.action in journal.MAY_CHANGE_THE_MODEL:
+            self.model_changed = event.seq
+        if event.action == Action.POLICY:
+            self.policy_seq = event.seq
+            self.model.adopt(parse_policy(event.detail))
+        elif event.action == Action.WEIGHTS_LOST:
+            self._counting.forget(event.detail or "")
+        elif event.action in (Action.PAUSE, Action.RESUME):
+            self.paused = event.seq if event.action == Action.PAUSE else None
+        elif event.action == Action.HOLD:
+            self.holds.add(event.seq)
+        elif event.action == Action.RELEASE:
+            self.holds.discard(int(event.detail or 0))
+
+    def _mark(self, mark: _Mark) -> None:
+        if mark.action == Action.RESET:
+            self._counting.reset(mark.trainer, mark.item)
+        else:
+            self.model.exclude(mark.item, mark.seq if mark.action == Action.EXCLUDE else None)
+
+    def _reserve(self, step: Step) -> None:
         expected = self._last.number + 1 if self._last else 1
-        if draw.number != expected:
-            raise MismatchError(f"draw {expected} is missing")
-        if problem := self._problem(draw):
-            raise MismatchError(f"{draw.kind} {draw.number} ({draw.uuid}) of {record_id(draw.record)}: {problem}")
-        self._last, self._undo = draw, self.model.usage(draw.item)
-        if draw.kind == "replay":
-            self.model.use(draw.trainer, draw.item, Used(self._undo.replays + 1, draw.time))
+        if step.number != expected:
+            raise MismatchError(f"step {expected} is missing")
+        if problem := self._problem_with_order(step) or self._problem_with_choice(step):
+            of = f" of {step.record_name}" if step.record_name else ""
+            raise MismatchError(f"{step.kind} {step.number} ({step.uuid}){of}: {problem}")
+        self._last = step
+        if step.state is not StepState.REFUSED:
+            self._last_taken = step
+        if step.kind is not StepKind.TEST:
+            self.model_changed = step.seq
+            self._counting.count(step._replace(state=StepState.RESERVED, cause=None))
 
-    def _answer(self, draw: Any) -> None:
-        if (before := self._undo) is None:
-            return
-        if draw.state == "refused":
-            self.model.use(draw.trainer, draw.item, before)
-        elif draw.kind == "test" and draw.state != "forgotten":
-            self.model.use(draw.trainer, draw.item, before._replace(passes=before.passes + 1, passed_at=draw.time))
-
-    def _problem(self, draw: Any) -> str | None:
-        model, last = self.model, self._last
-        policy, index = model.policy, self._index.get(draw.record)
-        model.settle(draw.time)
+    def _problem_with_order(self, step: Step) -> str | None:
+        """What holds under any version of the rules."""
+        last, policy = self._last, self.model.policy
         if self.paused or self.holds:
             return "replay was paused or held then"
-        if last and not (last.answered and last.answered < draw.seq):
-            return "the draw before it had not been answered"
-        if (draw.policy, draw.trainer) != (self.policy_seq, policy.counted_as):
+        if last and not (last.answered and last.answered < step.seq):
+            return "the step before it had not been answered"
+        if (step.policy, step.trainer) != (self.policy_seq, policy.counted_as):
             return "another policy was in force"
-        if index is None or model.status[index] is None or model.records[index].item != draw.item:
+        if step.kind is StepKind.ANCHOR:
+            if not (
+                self._last_taken and (self._last_taken.kind, self._last_taken.number) == (StepKind.REPLAY, step.follows)
+            ):
+                return "it follows no replay"
+        elif (index := self.index_of(step.record)) is None or self.model.records[index].seq > step.seq:
             return "it does not match any record that the store had then"
-        if model.status[index] != "eligible":
-            return f"the record was {model.status[index]} then"
-        if draw.test is None:
-            return self._problem_with_pick(draw, index)
-        followed = last and (last.number, last.state, last.record, last.draw)
-        return None if followed == (draw.test, "forgotten", draw.record, draw.draw) else "no test asked for it"
-
-    def _problem_with_pick(self, draw: Any, index: int) -> str | None:
-        model = self.model
-        if model.policy.seed is not None and draw.draw != seeded_draw(model.policy.seed, draw.number):
+        elif step.follows is not None:
+            test = last and (last.number, last.state, last.record, last.draw)
+            return (
+                None if test == (step.follows, StepState.FORGOTTEN, step.record, step.draw) else "no test asked for it"
+            )
+        if policy.seed is not None and step.draw not in (None, seeded_draw(policy.seed, step.number)):
             return "its draw does not follow from the seed"
-        if sum(model.totals[status] for status in ("eligible", "waiting", "capped")) < model.policy.replay_min_records:
-            return "there were too few records"
-        if draw.pool_size != model.totals["eligible"]:
-            return f"the pool held {model.totals['eligible']} records, not {draw.pool_size}"
-        before, own = model.shares.span(index)
-        if not before - model.rounding <= draw.draw < before + own + model.rounding:
-            return f"the draw {draw.draw:.6f} picks another record; this one spans {before:.6f} to {before + own:.6f}"
-        if not math.isclose(own, draw.probability, rel_tol=1000 * model.rounding, abs_tol=1e-300):
-            return f"its probability was {own:.6g}, not {draw.probability:.6g}"
         return None
 
+    def _problem_with_choice(self, step: Step) -> str | None:
+        if self.rules_changed and step.seq < self.rules_changed.seq:
+            self.earlier_steps += 1
+            return None
+        self.model.settle(step.time)
+        if step.kind is StepKind.ANCHOR:
+            return choices.of_anchor(self._tx, self.model, step)
+        return choices.of_record(self.model, step, self.index_of(step.record) or 0, self.model_changed)
 
-def _seq(fact: _Fact) -> int:
-    return fact[0]
+
+def _index(facts: list[Fact], key: int | None) -> int | None:
+    index = bisect_left(facts, key or 0, key=lambda fact: fact.id)
+    return index if index < len(facts) and facts[index].id == key else None

@@ -1,23 +1,28 @@
-"""One timeline of draws, skips and the journal."""
+"""One timeline of steps, skips and the journal."""
 
 import json
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from ..db import journal
+from sqlalchemy import and_, func, or_, select, true, union_all
+
+from ..db import journal, schema
 from ..db.engine import Database
-from ..db.filters import one_of
+from ..db.journal import Action, Event
 from ..db.locks import REPLAYING
+from ..db.query import Query, hinted, is_one_of, parameter, rows
+from ..db.schema import skips, steps
+from ..db.selection import one_of
+from ..db.skips import SKIPS_SINCE
 from ..db.transaction import Transaction
-from ..db.vocabulary import REPLAY_STATES, SKIPS, TEST_STATES, record_id, sql_words
 from ..errors import UsageError
-from ..pool.draws import OUTCOME_WAIT_S
+from ..pool.steps import OUTCOME_WAIT_S, STEPS, Step
+from ..rules.steps import Skip, StepKind, StepState
 from ..times import Moment, parse_window
 
-_DRAWN = {"replay": "replayed", "test": "tested"}
-_STATES = tuple(dict.fromkeys((*REPLAY_STATES, *TEST_STATES)))
-OUTCOMES = (*_DRAWN.values(), *_STATES, *SKIPS, *journal.ACTIONS)
+OUTCOMES = tuple(map(str, (*(kind.outcome for kind in StepKind), *StepState, *Skip, *Action)))
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,9 @@ class Entry:
     """Its place in the store-wide order."""
     time: float
     end: float | None
-    """When a run of skips or a replay ended. None for a replay in flight."""
+    """When a run of skips or a step ended. None for a step in flight."""
     outcome: str
-    """`replayed`, `tested`, the name of a skip, or what an operator, the scheduler or the trainer did."""
+    """`replayed`, `tested`, `anchored`, the name of a skip, or what an operator, the scheduler or the trainer did."""
     detail: str
     ticks: int = 0
     state: str | None = None
@@ -36,6 +41,22 @@ class Entry:
     replay_id: str | None = None
     loss: float | None = None
     actor: str | None = None
+
+
+_since, _until, _limit, _outcome = map(parameter, ("since", "until", "limit", "outcome"))
+_k, _j = skips.c, schema.journal.c
+_skipped = select(_k.seq, _k.first_time, _k.last_time, _k.outcome, _k.detail, _k.ticks)
+_skipped = _skipped.where(SKIPS_SINCE, _k.first_time < _until).order_by(_k.first_time.desc()).limit(_limit)
+_SKIPS, _SKIPS_WITH_OUTCOME = (
+    Query(statement, lambda row: Entry(row[0], row[1], row[2], str(row[3]), *row[4:]))
+    for statement in (_skipped, _skipped.where(_k.outcome == _outcome))
+)
+_JOURNAL = rows(
+    Event,
+    journal.EVENTS.where(_j.time >= _since, _j.time < _until, _j.action == func.coalesce(_outcome, _j.action))
+    .order_by(_j.time.desc())
+    .limit(_limit),
+)
 
 
 def timeline(
@@ -51,89 +72,91 @@ def timeline(
             "until": end,
             "outcome": None if outcome is None else one_of("outcome", outcome, OUTCOMES),
             "limit": limit or -1,
-            "wait": OUTCOME_WAIT_S,
             "sending": db.locks.is_held(REPLAYING),  # only a live process can still be in the middle of a send
         }
-        entries = _draws(tx, window) + _skips(tx, window) + _journal(tx, window)
-    return sorted(entries, key=lambda entry: (entry.time, entry.seq))[-(limit or 0) :]
+        entries = _steps(tx, window) + _skips(tx, window) + _journal(tx, window)
+    return sorted(entries, key=_in_order)[-(limit or 0) :]
 
 
 def touching(db: Database, since: Moment | None, until: Moment | None) -> list[Entry]:
-    """The replays that may have changed the model in the window, even if they were sent before it."""
-    return [entry for entry in timeline(db, since, until, "replayed", None) if entry.state != "refused"]
+    """The steps that may have changed the model in the window, even if they were sent before it."""
+    found = [entry for kind in StepKind if kind.trains for entry in timeline(db, since, until, kind.outcome, None)]
+    return sorted((entry for entry in found if entry.state != StepState.REFUSED), key=_in_order)
 
 
-def _draws(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
-    outcome, wanted = window["outcome"], "true"
+def _in_order(entry: Entry) -> tuple[float, int]:
+    return entry.time, entry.seq
+
+
+@cache
+def _step_queries(outcome: str | None) -> tuple[Query[Step], Query[Step]]:
+    """Those sent in the window, and those sent earlier that were still in flight when it began."""
+    s, wanted = steps.c, and_(true())
     if outcome is not None:  # in the form that lets SQLite use the index by kind, state and time
-        kinds = [kind for kind, drawn in _DRAWN.items() if drawn == outcome]
-        states = _STATES if kinds else [outcome]
-        wanted = f"kind IN {sql_words(kinds or _DRAWN)} AND state IN {sql_words(states)}"
-    rows = list(
-        tx.all(
-            f"""SELECT * FROM fs_draws WHERE time >= :since AND time < :until AND {wanted}
-            ORDER BY time DESC LIMIT :limit""",
-            window,
-        )
+        kinds = [kind for kind in StepKind if kind.outcome == outcome]
+        wanted = and_(is_one_of(s.kind, *(kinds or StepKind)), is_one_of(s.state, *(StepState if kinds else [outcome])))
+    within = STEPS.where(s.time >= _since, s.time < _until, wanted).order_by(s.time.desc()).limit(_limit)
+    late = steps.alias("late")
+    being_sent = and_(parameter("sending"), is_one_of(late.c.state, StepState.RESERVED))
+    unended = or_(late.c.time + OUTCOME_WAIT_S >= _since, being_sent)
+    lasting = union_all(
+        select(late.c.number).where(late.c.ended >= _since),
+        select(late.c.number).where(late.c.ended.is_(None), unended),
     )
-    if len(rows) != window["limit"] and window["since"] > -math.inf:  # those sent earlier and still in flight then
-        rows += tx.all(
-            f"""SELECT * FROM fs_draws NOT INDEXED WHERE time < :since AND {wanted} AND number IN (
-                SELECT number FROM fs_draws WHERE ended >= :since
-                UNION ALL SELECT number FROM fs_draws WHERE ended IS NULL
-                    AND (+time + :wait >= :since OR :sending AND +state = 'reserved')
-            )""",
-            window,
-        )
+    return rows(Step, within), rows(
+        Step, hinted(STEPS.where(s.time < _since, wanted, s.number.in_(lasting)), steps, None)
+    )
+
+
+def _steps(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
+    within, earlier = _step_queries(window["outcome"])
+    found = tx.all(within, **window)
+    if len(found) != window["limit"] and window["since"] > -math.inf:
+        found += tx.all(earlier, **window)
     return [
         Entry(
-            seq=row.seq,
-            time=row.time,
-            end=row.ended,
-            outcome=_DRAWN[row.kind],
-            detail=_describe_draw(row),
+            seq=step.seq,
+            time=step.time,
+            end=step.ended,
+            outcome=step.kind.outcome,
+            detail=_describe_step(step),
             ticks=1,
-            state=row.state,
-            feedback_id=record_id(row.record),
-            replay_id=row.uuid if row.kind == "replay" else None,
-            loss=row.loss,
+            state=step.state.value,
+            feedback_id=step.record_name,
+            replay_id=step.uuid if step.kind is StepKind.REPLAY else None,
+            loss=step.loss,
         )
-        for row in rows
+        for step in found
     ]
 
 
-def _describe_draw(row: Any) -> str:
-    figures = "".join(
-        f", {name} {value:.4g}" for name in ("loss", "score") if (value := getattr(row, name)) is not None
-    )
-    chance = f"chance {row.probability:.2%} among {row.pool_size:,}"
-    return f"{row.objective} {row.state}{figures} ({row.trainer}, {chance})" + (f": {row.error}" if row.error else "")
+def _describe_step(step: Step) -> str:
+    figures = "".join(f", {name} {n:.4g}" for name, n in (("loss", step.loss), ("score", step.score)) if n is not None)
+    if step.chats:
+        why = f"on {step.chats}"
+    elif step.probability is None:
+        why = "a recheck, as the model may have changed"
+    else:
+        why = f"chance {step.probability:.2%} among {step.pool_size:,}"
+    return f"{step.objective} {step.state}{figures} ({step.trainer}, {why})" + (f": {step.error}" if step.error else "")
 
 
 def _skips(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
-    rows = tx.all(
-        f"""SELECT seq, first_time, last_time, outcome, detail, ticks FROM fs_skips
-        WHERE first_time >= coalesce((SELECT max(first_time) FROM fs_skips WHERE first_time < :since), :since)
-            AND first_time < :until AND last_time >= :since {"AND outcome = :outcome" if window["outcome"] else ""}
-        ORDER BY first_time DESC LIMIT :limit""",
-        window,
-    )
-    return [Entry(*row) for row in rows]
+    return tx.all(_SKIPS_WITH_OUTCOME if window["outcome"] else _SKIPS, **window)
 
 
 def _journal(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
-    rows = tx.all(
-        """SELECT * FROM fs_journal WHERE time >= :since AND time < :until AND action = coalesce(:outcome, action)
-        ORDER BY time DESC LIMIT :limit""",
-        window,
-    )
-    return [Entry(row.seq, row.time, row.time, row.action, _describe_action(row), actor=row.actor) for row in rows]
+    return [
+        Entry(event.seq, event.time, event.time, event.action, _describe_action(event), actor=event.actor)
+        for event in tx.all(_JOURNAL, **window)
+    ]
 
 
-def _describe_action(row: Any) -> str:
-    detail = row.detail
-    if row.action == "policy":
-        detail = " ".join(f"{name}={value}" for name, value in json.loads(detail).items() if value is not None)
-    elif row.action in ("hold", "release"):
-        detail = f"hold {detail or row.seq}"
-    return " ".join(filter(None, (detail, row.actor and f"by {row.actor}", row.reason and f"({row.reason})")))
+def _describe_action(event: Event) -> str:
+    detail = event.detail
+    if event.action == Action.POLICY:
+        settings = json.loads(detail or "{}")
+        detail = " ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
+    elif event.action in (Action.HOLD, Action.RELEASE):
+        detail = f"hold {detail or event.seq}"
+    return " ".join(filter(None, (detail, event.actor and f"by {event.actor}", event.reason and f"({event.reason})")))

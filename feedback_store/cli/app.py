@@ -9,8 +9,13 @@ from typing import Annotated, Any
 
 import typer
 
-from ..db.filters import Filter
+from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError, describe
+from ..formats import either
+from ..rules.fields import Verdict
+from ..rules.kinds import KIND_FILTERS
+from ..rules.statuses import RecordStatus
+from ..rules.strategies import DEFAULT_STRATEGY, STRATEGIES
 from ..store import FeedbackStore
 from . import output
 
@@ -38,13 +43,14 @@ POLICY: Options = {
     "trainer_name": (str, "--trainer-name", "The name that replays are counted under. Default: the trainer's kind"),
     "trainer_timeout_s": (float, "--trainer-timeout", "Seconds to wait for Trainfer to take a replay. Default: 60"),
     "model": (str, "--model", "For the local trainer: a hub name or a folder."),
-    "replay_strategy": (str, "--strategy", "recency (the default), spaced or forgotten."),
-    "replay_max_per_record": (int, "--max-replays", "Replays for each record. Default: 3"),
+    "replay_strategy": (str, "--strategy", f"{either(STRATEGIES)}. Default: {DEFAULT_STRATEGY}"),
+    "replay_max_per_record": (int, "--max-replays", "Replays for each record. Default: 60 if tested, else 3"),
     "replay_min_records": (int, "--min-records", "Records needed before any is replayed. Default: 3"),
     "replay_half_life_h": (float, "--half-life", "Hours in which a weight halves; inf is uniform. Default: 24"),
     "replay_max_age_h": (float, "--max-age", "Hours after which a record expires. Default: inf"),
     "replay_gap_h": (float, "--gap", "For spaced: hours to wait after the first replay. Default: 24"),
-    "replay_retest_h": (float, "--retest", "For forgotten: hours to wait after a replay. Default: 24"),
+    "replay_retest_h": (float, "--retest", "For forgotten: least hours between a record's steps. Default: 0"),
+    "replay_anchors": (int, "--anchors", "Chats in the anchor step after each replay; 0 is off. Default: 2"),
     "seed": (int, "--seed", "Makes the draws repeatable."),
 }
 SCHEDULE: Options = {
@@ -53,9 +59,9 @@ SCHEDULE: Options = {
     "replay_poll_interval_s": (float, "--poll-interval", "Seconds between ticks. Default: 2"),
 }
 FILTER: Options = {
-    "kind": (str, "--kind", "binary, rewrite, preferred, nl_critique, nl_critique_with_rewrite or other."),
-    "status": (str, "--status", "eligible, waiting, expired, capped, excluded, superseded or unreplayable."),
-    "value": (str, "--value", "up or down."),
+    "kind": (str, "--kind", f"{either(KIND_FILTERS)}."),
+    "status": (str, "--status", f"{either(reversed(RecordStatus))}."),
+    "value": (str, "--value", f"{either(Verdict)}."),
     "since": (str, "--since", f"From this time on. {TIME_HELP}"),
     "until": (str, "--until", "Before this time."),
     "log": (int, "--log", "From the log with this number."),

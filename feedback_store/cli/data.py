@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ..db.filters import Filter
-from ..formats import counted
+from ..db.selection import Filter
+from ..formats import counted, either
+from ..rules.kinds import KINDS
 from ..store import FeedbackStore
 from . import output
 from .app import TIME_HELP, Json, command
@@ -48,7 +49,7 @@ def import_file(
 @command("add")
 def add(
     store: FeedbackStore,
-    kind: Annotated[str, typer.Option(help="binary, rewrite, preferred, nl_critique or nl_critique_with_rewrite.")],
+    kind: Annotated[str, typer.Option(help=f"{either(KINDS)}.")],
     prompt: Annotated[str, typer.Option(help="What the model was asked.")],
     response: Annotated[Text, typer.Option(help="What it answered.")] = None,
     value: Annotated[Text, typer.Option(help="For binary: up or down.")] = None,

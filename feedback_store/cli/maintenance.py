@@ -7,6 +7,7 @@ import typer
 
 from ..formats import counted
 from ..store import FeedbackStore
+from ..times import show_time
 from . import output
 from .app import Json, app, command
 
@@ -25,7 +26,13 @@ def verify(
     if as_json:
         output.say_json(done)
         return
-    output.say(f"ok: {counted(done.lines, 'line')}, {counted(done.records, 'record')}, {counted(done.draws, 'draw')}")
+    output.say(f"ok: {counted(done.lines, 'line')}, {counted(done.records, 'record')}, {counted(done.draws, 'step')}")
+    if done.earlier_draws and done.rules_changed:
+        output.say(
+            f"The rules changed at {show_time(done.rules_changed)}. "
+            f"Of the {counted(done.earlier_draws, 'step')} before that, the order, seeds, policies, pauses and holds "
+            "were checked, but the picks were not worked out again."
+        )
     for log, rest in done.unmirrored_bytes.items():
         output.say(
             f"{log} agrees with the mirror" + (f", which lacks its last {counted(rest, 'byte')}" if rest else "")
@@ -37,6 +44,13 @@ def upgrade(store: FeedbackStore, as_json: Json = False) -> None:
     """Create the store, or back it up and bring it to the newest format."""
     store.upgrade()
     current(store, as_json)
+
+
+@command("rebuild", group=db)
+def rebuild(store: FeedbackStore) -> None:
+    """Derive every record, count and weight again from the mirrored lines and the other facts."""
+    store.rebuild()
+    output.say(f"rebuilt {counted(store.status().records, 'record')}")
 
 
 @command("current", group=db)

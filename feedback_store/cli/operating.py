@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from ..db.filters import Filter
+from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError
 from ..formats import counted
 from ..store import FeedbackStore
 from . import output
 from .app import Json, Reason, command
-from .child import end_like, run_child
+from .held_command import end_like, run_child
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Records, such as 1:48213.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every record.")]

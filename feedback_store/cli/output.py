@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import Any
 
 from ..formats import as_text, json_line, printable
-from ..ingest.mirror import Progress
+from ..progress import Progress
 
 _ROWS_TO_MEASURE = 200
 _NARROWEST_COLUMN = 12

@@ -1,17 +1,21 @@
 """status, list, show, sql and audit."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 from ..audit.timeline import Entry
-from ..db.filters import Filter
+from ..db import views
+from ..db.rows import FeedbackRow
+from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError
 from ..formats import counted, csv_lines, json_line
-from ..history.listing import Explanation, Row
+from ..history.listing import Explanation
 from ..history.status import Status
+from ..rules.steps import StepKind
 from ..store import FeedbackStore
 from ..times import show_duration, show_time
 from . import output
@@ -44,7 +48,9 @@ def _say_status(now: Status) -> None:
             "by kind": _listed(now.by_kind),
             "by day (UTC)": "\n".join(days),
             "thumbs-up": None if now.thumbs_up_share is None else f"{now.thumbs_up_share:.0%} of verdicts",
+            "corrections": now.corrections,
             "replays": _listed(now.replays) or "none",
+            "anchor steps": _listed(now.anchors),
             "tests": _listed(now.tests),
             "policy": "\n".join(f"{name} = {value}" for name, value in now.policy.items() if value is not None),
             "last tick": now.last_tick and show_time(now.last_tick),
@@ -79,7 +85,7 @@ def list_records(
         output.tell(f"for the next page, add --after {rows[-1]['id']}")
 
 
-def _summary(row: Row) -> tuple[Any, ...]:
+def _summary(row: FeedbackRow) -> tuple[Any, ...]:
     said = ": ".join(filter(None, (row["value"], row["critique"] or row["better_response"])))
     return (
         row["id"],
@@ -118,19 +124,23 @@ def _say_record(record: Explanation) -> None:
             "chat": chat
             and f"{row['response_id']}, line {chat['log']}:{chat['byte_offset']}, {show_time(chat['time'])}",
             "earlier": "\n".join(f"{turn['role']}: {turn['content']}" for turn in record.history),
-            **{name: row[name] for name in ("prompt", "response", "value", "better_response", "critique")},
+            **{name: row.get(name) for name in ("prompt", "response", "value", "better_response", "critique")},
             "trains as": record.spec and json_line(record.spec),
             "replays": row["replays"],
         }
     )
-    for rows, name, figure in ((record.replays, "replay", "loss"), (record.tests, "test", "score")):
-        if rows:
-            columns = ("trainer", "state", figure, "draw", "probability", "pool_size", "error")
-            output.say()
-            output.say_table(
-                (name, "time", *columns),
-                ((draw["seq"], show_time(draw["time"]), *(_short(draw[c]) for c in columns)) for draw in rows),
-            )
+    _say_steps("replay", record.replays, "loss", "error")
+    _say_steps("test", record.tests, "score", "error", "answer")
+
+
+def _say_steps(name: str, steps: Sequence[Mapping[str, Any]], figure: str, *texts: str) -> None:
+    if steps:
+        columns = ("trainer", "state", figure, "draw", "probability", "pool_size", *texts)
+        output.say()
+        output.say_table(
+            (name, "time", *columns),
+            ((step["seq"], show_time(step["time"]), *(_short(step[c]) for c in columns)) for step in steps),
+        )
 
 
 def _short(value: Any) -> Any:
@@ -140,7 +150,7 @@ def _short(value: Any) -> Any:
 @command("sql")
 def sql(
     store: FeedbackStore,
-    query: Annotated[str, typer.Argument(help="One SELECT on the views events, feedback, replays, tests, decisions.")],
+    query: Annotated[str, typer.Argument(help=f"One SELECT on the views {', '.join(views.NAMES)}.")],
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
@@ -166,7 +176,7 @@ def audit(
     outcome: Annotated[str | None, typer.Option(help="Only this: replayed, failed, busy, pause and so on.")] = None,
     limit: Annotated[int | None, typer.Option(help="Only the newest this many.")] = None,
     expect_none: Annotated[
-        bool, typer.Option("--expect-none", help="Exit 1 if a replay may have touched the model in the window.")
+        bool, typer.Option("--expect-none", help="Exit 1 if a step of ours may have touched the model in the window.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -182,11 +192,16 @@ def audit(
         if touching:
             first = touching[0]
             raise FeedbackStoreError(
-                f"{counted(len(touching), 'replay')} may have touched the model in this window; "
-                f"the first, of {first.feedback_id}, was sent at {show_time(first.time)}"
+                f"{_training_steps(touching)} may have touched the model in this window; "
+                f"the first was sent at {show_time(first.time)}"
             )
     if expect_none:
         output.tell("no replay touched the model in this window")
+
+
+def _training_steps(entries: list[Entry]) -> str:
+    kinds = Counter(kind.noun for entry in entries for kind in StepKind if kind.outcome == entry.outcome)
+    return " and ".join(counted(total, noun) for noun, total in kinds.items())
 
 
 def _audit_row(entry: Entry) -> tuple[Any, ...]:

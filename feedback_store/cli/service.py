@@ -15,17 +15,19 @@ from ..errors import TrainerError, UsageError
 from ..formats import counted
 from ..ingest.mirror import Mirrored
 from ..replay.decisions import Decision
+from ..rules.steps import BROKEN, Skip, StepKind
 from ..store import FeedbackStore
 from ..times import show_time
 from . import output
 from .app import POLICY, SCHEDULE, Json, command
 
-_DRAWN = ("replayed", "tested")
-_BETWEEN_DRAWS = ("busy", "in_flight")
+_STEPS = [kind.outcome for kind in StepKind]
+_BETWEEN_STEPS = (Skip.BUSY, Skip.IN_FLIGHT)
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Narrator:
-    """One line for each draw and each change of state. The wait that follows every draw is no change."""
+    """One line for each step and each change of state. The wait that follows every step is no change."""
 
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
@@ -33,10 +35,10 @@ class _Narrator:
 
     def __call__(self, decision: Decision) -> None:
         last = self._last
-        if decision.outcome in _BETWEEN_DRAWS and last.outcome in (*_DRAWN, *_BETWEEN_DRAWS):
+        if decision.outcome in _BETWEEN_STEPS and last.outcome in (*_STEPS, *_BETWEEN_STEPS):
             return
         self._last = decision
-        if decision.outcome in _DRAWN or (decision.outcome, decision.detail) != (last.outcome, last.detail):
+        if decision.outcome in _STEPS or (decision.outcome, decision.detail) != (last.outcome, last.detail):
             if self._as_json:
                 output.say_json({"time": time.time()} | asdict(decision))
             else:
@@ -48,13 +50,19 @@ class _Narrator:
 def run(
     store: FeedbackStore,
     log: Annotated[Path, typer.Argument(help="The trajectory log to follow.", readable=False)],
-    until_done: Annotated[bool, typer.Option("--until-done", help="Exit once nothing is left to replay now.")] = False,
+    until_done: Annotated[bool, typer.Option("--until-done", help="Exit once nothing is left to do now.")] = False,
     as_json: Json = False,
 ) -> None:
     """Follow a log and, with --replay, replay its feedback while the trainer is idle."""
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+
+    def ask_to_stop(*_: object) -> None:
+        stop.set()
+        for number in _STOPPING:  # a second signal ends the process, even if a trainer hangs
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in _STOPPING:
+        signal.signal(number, ask_to_stop)
     store.run(log, until_done=until_done, on_decision=_Narrator(as_json), stop=stop)
 
 
@@ -101,9 +109,9 @@ def replay(
     narrate = _Narrator(as_json=False)
 
     def report(decision: Decision) -> None:
-        if decision.outcome in ("too_few", "nothing_eligible"):
+        if decision.outcome in (Skip.TOO_FEW, Skip.NOTHING_ELIGIBLE):
             output.tell(f"nothing more to replay: {decision.detail}")
-        elif not as_json and decision.outcome in _DRAWN:
+        elif not as_json and decision.outcome in _STEPS:
             narrate(decision)
 
     rows = store.replay(None if everything else 1 if count is None else count, on_decision=report)
@@ -112,5 +120,5 @@ def replay(
     states = Counter(row["state"] for row in rows)
     output.tell(", ".join([counted(len(rows), "replay"), *(f"{total:,} {state}" for state, total in states.items())]))
     for row in rows:
-        if row["state"] in ("failed", "unknown"):
+        if row["state"] in BROKEN:
             raise TrainerError(f"the replay of {row['feedback_id']} ended as {row['state']}: {row['error']}")

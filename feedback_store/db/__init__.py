@@ -1,1 +1,1 @@
-"""The SQLite file: connections, schema, ids, filters, locks and upgrades."""
+"""The SQLite file: its tables and views, connections, keys and locks."""

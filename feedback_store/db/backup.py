@@ -10,8 +10,11 @@ from ..files import replacing
 from .engine import Database
 
 
+def upgrade_backup(store: Path, revision: str) -> Path:
+    return store.with_name(f"{store.name}.{revision}.bak")
+
+
 def back_up_to_new_file(db: Database, path: Path) -> None:
-    db.revision()  # refuses what is no store, and leaves an older one as it is
     if path.exists():
         raise UsageError(f"{path} exists: give the backup a new name")
     back_up(db, path)

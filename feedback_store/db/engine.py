@@ -3,20 +3,21 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from ..errors import StoreError, UsageError
 from ..files import OWNER_ONLY
-from ..times import DAY, Clock
+from ..times import DAY, UNIX_EPOCH_AS_JULIAN_DAY, Clock
 from .locks import Locks
+from .query import Compiler
 from .transaction import Transaction
 
-APPLICATION_ID = int.from_bytes(b"FBST")
 BUSY_TIMEOUT_S = 30.0
 _PRAGMAS = """
 PRAGMA synchronous = FULL;  -- a replay must survive power loss before it is sent
@@ -36,22 +37,14 @@ _ADVICE = {
 }
 
 
-def migrations_folder() -> Path:
-    """Inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).parent.parent
-    return package / "migrations" if (package / "migrations").is_dir() else package.parent / "migrations"
-
-
 class Database:
-    """Opens the store on first use, and upgrades it if it is older."""
+    """Opens the store on first use. `prepare` then gets it ready, and is told whether it may be a new one."""
 
-    def __init__(self, path: Path, clock: Clock = time, migrations: Path | None = None) -> None:
+    def __init__(self, path: Path, prepare: Callable[["Database", bool], None], clock: Clock = time) -> None:
         self.path = path.resolve()
         self.clock = clock
         self.locks = Locks(self.path)
-        self.migrations = migrations or migrations_folder()
-        # File names give the revisions, so a store that is up to date never loads Alembic.
-        self.revisions = sorted(file.name.split("_")[0] for file in self.migrations.glob("versions/[0-9]*.py"))
+        self._prepare = prepare
         self._engine = self.new_engine("rw")
         self._current = False
 
@@ -69,11 +62,7 @@ class Database:
             return
         if create:
             self.create_file()
-        revision = self.revision(may_be_empty=create)
-        if revision != self.revisions[-1]:
-            from .upgrade import upgrade
-
-            upgrade(self)
+        self._prepare(self, create)
         self._current = True
 
     def close(self) -> None:
@@ -87,26 +76,6 @@ class Database:
             pass
         except OSError as error:
             raise StoreError(f"cannot create the store {self.path}: {error.strerror}; check --db") from error
-
-    def revision(self, may_be_empty: bool = False) -> str | None:
-        """The store's format. Changes nothing."""
-        revision = None
-        if os.path.lexists(self.path):
-            with self.transaction("BEGIN") as tx:
-                revision = self.revision_in(tx)
-        if revision is None and not may_be_empty:
-            raise StoreError(f"there is no store at {self.path}: give --db, or make one with `ingest` or `run`")
-        return revision
-
-    def revision_in(self, tx: Transaction) -> str | None:
-        if tx.value("PRAGMA application_id") != APPLICATION_ID:
-            if tx.value("SELECT count(*) FROM sqlite_master"):
-                raise StoreError(f"{self.path} is another program's database: choose another --db")
-            return None
-        revision: str = tx.value("SELECT version_num FROM alembic_version")
-        if revision not in self.revisions:
-            raise StoreError(f"{self.path} has the newer format {revision}: upgrade feedback-store to open it")
-        return revision
 
     @contextmanager
     def transaction(self, begin: str) -> Iterator[Transaction]:
@@ -144,7 +113,17 @@ class Database:
             connection.executescript(_PRAGMAS)
             if self.clock is not time:
                 # The views ask SQLite for the time, and have to agree with a simulated clock.
-                connection.create_function("julianday", 1, lambda _: self.clock.time() / DAY + 2440587.5)
+                connection.create_function("julianday", 1, self._julian_day)
             return connection
 
-        return create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1)
+        engine = create_engine(
+            "sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1, enable_from_linting=False
+        )
+        engine.dialect.statement_compiler = Compiler
+        return engine
+
+    def _julian_day(self, moment: Any) -> Any:
+        if str(moment).lower() == "now":
+            return self.clock.time() / DAY + UNIX_EPOCH_AS_JULIAN_DAY
+        with closing(sqlite3.connect(":memory:")) as stock:
+            return stock.execute("SELECT julianday(?)", (moment,)).fetchone()[0]

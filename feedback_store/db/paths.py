@@ -1,18 +1,28 @@
 """The paths that logs were read from, and how far each was read."""
 
+from sqlalchemy import insert, select
+
+from .query import parameter, values
+from .schema import files
 from .transaction import Transaction
+
+_POSITION = values(int, select(files.c.position).where(files.c.path == parameter("path")))
+_NOTE = insert(files).prefix_with("OR REPLACE")
+_LATEST_FIRST = values(str, select(files.c.path).order_by(files.c.time.desc()))
 
 
 def position(tx: Transaction, path: str) -> int | None:
     """None if no log has ever been read there."""
-    found: int | None = tx.value("SELECT position FROM fs_files WHERE path = ?", (path,))
-    return found
+    return tx.first(_POSITION, path=path)
 
 
 def note(tx: Transaction, path: str, reached: int) -> None:
-    tx.run("REPLACE INTO fs_files VALUES (?, ?, ?)", (path, reached, tx.now))
+    tx.run(_NOTE, path=path, position=reached, time=tx.now)
 
 
 def latest(tx: Transaction) -> str | None:
-    path: str | None = tx.value("SELECT path FROM fs_files ORDER BY time DESC LIMIT 1")
-    return path
+    return tx.first(_LATEST_FIRST)
+
+
+def every(tx: Transaction) -> list[str]:
+    return tx.all(_LATEST_FIRST)

@@ -1,10 +1,51 @@
 """What each table holds. Migrations build the schema, and `alembic check` compares it with this."""
 
+from enum import Enum
 from typing import Any
 
-from sqlalchemy import REAL, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import (
+    REAL,
+    Column,
+    Dialect,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    column,
+    table,
+    text,
+)
+
+from ..lines import TEXT_FIELDS
+from ..rules.kinds import Stance
+from ..rules.reasons import Reason
+from ..rules.statuses import Standing
+from ..rules.steps import Cause, Skip, StepKind, StepState
 
 metadata = MetaData()
+
+
+class _Word(TypeDecorator[Any]):
+    """Stored as its value, and read back as a member of the enumeration."""
+
+    impl: Any = Text
+    cache_ok = True
+
+    def __init__(self, words: type[Enum]) -> None:
+        super().__init__()
+        self.words = words
+        self._members = {member.value: member for member in words}
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return self._members.get(value, value)  # a damaged one is for `verify` to name
+
+
+class _Code(_Word):
+    impl = Integer
+    cache_ok = True
 
 
 def _key(name: str, kind: Any = Integer) -> Column[Any]:
@@ -16,38 +57,43 @@ def _required(name: str, kind: Any = Integer) -> Column[Any]:
 
 
 def _table(name: str, *parts: Column[Any] | Index) -> Table:
-    return Table(name, metadata, *parts, sqlite_strict=True)
+    return Table(name, metadata, *parts, sqlite_strict=True, implicit_returning=False)
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where))
 
 
 # Facts. `seq` is a fact's place in the one store-wide order.
 
-_table(
+logs = _table(
     "fs_logs",
     _key("id"),
-    Column("path", Text),  # where it was first seen; null for the log that `add` and `import` write
+    Column("path", Text),  # where it was first seen; null for the store's own log
     Column("parent", Integer),  # the log that holds its lines before `start`
     _required("start"),
     Column("head", Integer),  # its first line, which may be a parent's
     Column("tail", Integer),  # the last line mirrored, and so the read position
     Column("searchable", Integer),  # the last line that the search index covers
 )
-_table(
+lines = _table(
     "fs_lines",
-    _key("id"),  # log << 40 | byte offset
+    _key("id"),  # its key
     _required("seq"),
     Column("kind", Text),
-    _required("time", REAL),
-    Column("link", Integer),  # records.link_key
+    _required("time", REAL),  # never later than the moment it was mirrored
+    Column("link", Integer),  # hashes.link_hash
     _required("size"),  # size and checksum describe the line as it was read, even if `raw` is empty
     _required("checksum"),
     Column("error", Text),
     Column("erased", Integer),  # seq of the erasure
     _required("raw", LargeBinary),
-    Index("fs_lines_link", "link", sqlite_where=text("link IS NOT NULL")),
-    Index("fs_lines_bad", "id", sqlite_where=text("error IS NOT NULL")),
+    Column("ahead", REAL),  # the time that it states, if that was ahead of the clock
+    _partial("fs_lines_link", "link", where="link IS NOT NULL"),
+    _partial("fs_lines_bad", "id", where="error IS NOT NULL"),
 )
-_table("fs_tombstones", _key("key"), _required("seq"), _required("time", REAL))
-_table(
+tombstones = _table("fs_tombstones", _key("key"), _required("seq"), _required("time", REAL))
+journal = _table(
     "fs_journal",  # policies, operators' actions, new logs, starts and stops
     _key("seq"),
     _required("time", REAL),
@@ -58,103 +104,153 @@ _table(
     Index("fs_journal_time", "time"),
     Index("fs_journal_action", "action"),
 )
-_table(
+marks = _table(
     "fs_marks",  # the items that an exclude, include or reset in the journal was about
     _key("item"),
     _key("seq"),
     _required("record"),
     Column("trainer", Text),  # whose count a reset cleared
 )
-_table(
-    "fs_draws",
+steps = _table(
+    "fs_draws",  # not renamed, because users' own indexes and triggers on it must outlive an upgrade
     _key("number"),  # 1, 2, 3 and so on, with no gaps
     _required("seq"),
     _required("uuid", Text),
-    _required("kind", Text),  # replay or test
-    _required("record"),
-    _required("item"),
+    _required("kind", _Word(StepKind)),
     _required("trainer", Text),
     _required("policy"),  # seq in the journal
     _required("time", REAL),
-    _required("draw", REAL),
-    _required("probability", REAL),
-    _required("pool_size"),
     _required("objective", Text),
     _required("digest", Text),
-    Column("test", Integer),  # the test that found this replay needed, and whose draw it shares
-    _required("state", Text),
+    Column("record", Integer),
+    Column("record_name", Text),
+    Column("item", Integer),
+    Column("chats", Text),  # an anchor step's, by name, with spaces between
+    Column("draw", REAL),  # null for a recheck, which leaves nothing to chance
+    Column("probability", REAL),
+    Column("pool_size", Integer),  # for an anchor step, the number of logged chats
+    Column("follows", Integer),  # the test that found a replay needed, or the replay before an anchor step
+    _required("state", _Word(StepState)),
     Column("answered", Integer),  # seq at which it left `reserved`
+    Column("settled", Integer),  # seq at which it got the state that it has
     Column("ended", REAL),  # when it can no longer touch the model; null while in flight
     Column("batch_id", Text),
     Column("loss", REAL),
     Column("score", REAL),
+    Column("cause", _Word(Cause)),
     Column("error", Text),
-    _required("record_name", Text),
+    Column("answer", Text),  # what the model said
     Index("fs_draws_item", "item"),
     Index("fs_draws_time", "time"),
     Index("fs_draws_state", "kind", "state", "time"),
     Index("fs_draws_ended", "ended"),
-    Index("fs_draws_awaited", "number", sqlite_where=text("batch_id IS NOT NULL AND state IN ('enqueued', 'unknown')")),
+    _partial("fs_draws_awaited", "batch_id", where="batch_id IS NOT NULL AND state IN ('enqueued', 'unknown')"),
 )
-_table(
+skips = _table(
     "fs_skips",
     _key("seq"),
     _required("first_time", REAL),
     _required("last_time", REAL),
     _required("ticks"),
-    _required("outcome", Text),
+    _required("outcome", _Word(Skip)),
     _required("detail", Text),
     Index("fs_skips_time", "first_time"),
     Index("fs_skips_outcome", "outcome", "first_time"),
 )
+revisions = _table(
+    "fs_revisions",  # what a record claimed before a late chat or an erasure changed that, for `verify`
+    _key("record"),
+    _key("until"),  # seq of the change
+    Column("question", Integer),
+    Column("stance", _Code(Stance)),
+    Column("answer", Integer),
+    Column("item", Integer),
+    _required("turns"),
+)
 
 # Derived from the facts, in the transaction that adds them.
 
-_table(
-    "fs_records",  # one row for each feedback line; also indexed by (id >> 40, time), which Alembic cannot compare
+records = _table(
+    "fs_records",  # one row for each feedback line; also indexed by log and time, which Alembic cannot compare
     _key("id"),
+    _required("name", Text),  # LOG:OFFSET; SQLite can index a column for a user's join, but not an expression
     _required("time", REAL),
-    _required("category", Text),  # vocabulary.CATEGORIES
-    Column("chat", Integer),  # its group
-    Column("slot", Integer),  # in a group only the latest record of a slot stands; null if unreplayable
-    Column("item", Integer),  # its group and spec: what replays are counted by
-    _required("standing", Text),  # its status, less what depends on the time
-    Column("due", REAL),
-    Column("capped_at", REAL),
+    _required("said"),  # the time that it states, in microseconds, by which the latest word wins
+    _required("category", Text),  # kinds.CATEGORIES
     Column("kind", Text),
     Column("response_id", Text),
     Column("weight", REAL),
-    Column("problem", Text),  # why it is unreplayable
-    _required("name", Text),  # LOG:OFFSET; SQLite can index a column for a user's join, but not an expression
-    Index("fs_records_group", "chat", "slot", "time"),
-    Index("fs_records_facets", "standing", "category", "time"),
-    Index("fs_records_due", "due", "time", sqlite_where=text("due IS NOT NULL")),
-    Index("fs_records_capped", "capped_at", sqlite_where=text("capped_at IS NOT NULL")),
-)
-_table(
-    "fs_texts",  # only for records whose texts SQLite cannot read from the raw line
-    _key("id"),
-    *(Column(field, Text) for field in ("prompt", "response", "better_response", "critique")),
-)
-_table(
-    "fs_items",  # under the policy in force; an item with no draw and no mark has no row
-    _key("item"),
-    _required("replays"),
-    Column("replayed_at", REAL),
+    Column("model", Text),
+    Column("user", Text),
+    _required("turns"),  # before the prompt
+    Column("chat", Integer),  # the line that lends it a prompt or a response
+    Column("awaits", Integer),  # the link of a chat that may yet arrive and lend them
+    Column("exchange", Integer),
+    Column("question", Integer),  # these four are superseding.Claim, which outlives an erasure
+    Column("stance", _Code(Stance)),
+    Column("answer", Integer),
+    Column("item", Integer),
+    Column("problem", _Word(Reason)),  # why no trainer can take it
+    Column("detail", Text),  # of the problem
+    Column("superseded_at", Integer),  # `said` and key of the first later record that supersedes it
+    Column("superseded_by", Integer),
+    _required("standing", _Word(Standing)),  # these five are statuses.Position
+    Column("reason", _Word(Reason)),
     Column("due", REAL),
-    Column("exclusion", Integer),  # seq in the journal
+    Column("capped_at", REAL),
+    Column("passed", Integer),  # also null once the record has expired
+    Index("fs_records_question", "question", "superseded_at", "superseded_by", "stance", "answer"),
+    Index("fs_records_facets", "standing", "category", "time"),
+    _partial("fs_records_due", "due", "time", where="due IS NOT NULL"),
+    _partial("fs_records_capped", "capped_at", where="capped_at IS NOT NULL"),
+    _partial("fs_records_passed", "passed", where="passed IS NOT NULL"),
+    _partial("fs_records_awaits", "awaits", where="awaits IS NOT NULL"),
 )
-_table("fs_tree", _key("level"), _key("node"), _required("newest", REAL), _required("weight", REAL), _required("size"))
-_table("fs_tallies", _key("day"), _key("category", Text), _key("standing", Text), _required("records"))
-_table("fs_counters", _key("family", Text), _key("name", Text), _required("total"))
-_table("fs_holds", _key("seq"))
-_table("fs_files", _key("path", Text), _required("position"), _required("time", REAL))
-_table(
+texts = _table(
+    "fs_texts",  # only for records whose texts SQLite cannot read from the raw lines
+    _key("id"),
+    *(Column(field, Text) for field in TEXT_FIELDS),
+)
+chats = _table("fs_chats", _key("number"), _required("line"))  # users' chats, numbered from 1 as they arrive
+items = _table(
+    "fs_items",  # under the policy in force; an item with no step and no mark has no row
+    _key("item"),
+    Column("exclusion", Integer),  # seq in the journal
+    _required("replays"),  # from here on, usage.Usage
+    Column("replayed_at", REAL),
+    Column("tested_at", REAL),
+    Column("passed", Integer),
+    *(_required(name) for name in ("failed", "broken_tests", "too_long")),
+)
+tree = _table(
+    "fs_tree", _key("level"), _key("node"), _required("newest", REAL), _required("weight", REAL), _required("size")
+)
+tallies = _table(
+    "fs_tallies", _key("day"), _key("category", Text), _key("standing", _Word(Standing)), _required("records")
+)
+counters = _table("fs_counters", _key("family", Text), _key("name", Text), _required("total"))
+search = table("fs_search", column("rowid"), column("fs_search"), *map(column, TEXT_FIELDS))  # FTS5
+
+# What is going on now.
+
+holds = _table("fs_holds", _key("seq"))
+files = _table("fs_files", _key("path", Text), _required("position"), _required("time", REAL))
+sightings = _table(
+    "fs_sightings",  # one row for each trainer name: sightings.Sighting
+    _key("trainer", Text),
+    Column("steps", Integer),
+    Column("weights", Text),
+    Column("time", REAL),
+    _required("down"),
+    _required("steps_fell"),
+    Column("doubted_at", REAL),
+)
+state = _table(
     "fs_state",  # one row: transaction.State
     _key("id"),
-    *(_required(name) for name in ("seq", "draws", "trainer_down")),
+    *(_required(name) for name in ("seq", "steps", "model_changed", "draws_since_recheck", "texts_changed")),
     *(_required(name, REAL) for name in ("max_age_s", "pool_time")),
-    *(Column(name, Integer) for name in ("policy_seq", "paused", "scheduler", "last_skip", "trainer_steps")),
+    *(Column(name, Integer) for name in ("policy_seq", "paused", "scheduler", "last_skip", "last_visit", "views")),
     *(Column(name, REAL) for name in ("poll_interval", "last_tick", "expected")),
-    *(Column(name, Text) for name in ("policy_json", "followed")),
+    *(Column(name, Text) for name in ("policy_json", "followed", "rules")),
 )

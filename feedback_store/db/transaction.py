@@ -1,26 +1,35 @@
 """One transaction, and the single row of state that goes with it."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Executable, TableClause, update
+from sqlalchemy.dialects.sqlite import insert
 
-from ..config import Policy
+from ..rules.policy import Policy
+from . import schema
+from .query import Parameters, Query, Row, rows, select_fields
 
-Parameters = Sequence[Any] | Mapping[str, Any]
+_ROWS_PER_INSERT = (1000, 30, 1)  # few sizes, as SQLite compiles each
 
 
 @dataclass
 class State:
     seq: int  # the latest place in the store-wide order
-    draws: int
+    steps: int
+    rules: str | None  # the version that the records were derived under
+    views: int | None  # the checksum of their SQL
     policy_seq: int | None
     policy_json: str | None
     max_age_s: float  # from the policy, for the views
     pool_time: float  # the moment that the pool's tree describes
+    model_changed: int  # seq of the last thing that may have changed the model
+    draws_since_recheck: int
+    texts_changed: int  # rises whenever a stored record's text does
+    last_visit: int | None  # seq of the last lines that someone else caused, training steps aside
     paused: int | None  # seq of the pause in force
     followed: str | None  # the log that `run` last followed
     scheduler: int | None  # seq of the start of a scheduler that has not stopped
@@ -28,17 +37,12 @@ class State:
     last_tick: float | None
     last_skip: int | None  # the run of skips that the last tick belonged to
     expected: float | None  # when that skip should end
-    trainer_steps: int | None
-    trainer_down: int
 
 
-_READ_STATE = f"SELECT {', '.join(field.name for field in fields(State))} FROM fs_state"
-_WRITE_STATE = f"UPDATE fs_state SET {', '.join(f'{field.name} = ?' for field in fields(State))}"
-
-
-def json_list(values: Iterable[Any]) -> str:
-    """Any number of values as one parameter, for `json_each`."""
-    return json.dumps(list(values))
+_READ_STATE = rows(State, select_fields(State, schema.state))
+_WRITE_STATE = update(schema.state)
+_new_total = insert(schema.counters)
+_COUNT = _new_total.on_conflict_do_update(set_={"total": schema.counters.c.total + _new_total.excluded.total})
 
 
 @lru_cache(maxsize=16)
@@ -47,47 +51,60 @@ def parse_policy(stored: str | None) -> Policy:
 
 
 class Transaction:
-    """Statements go to the driver as they are written, which spares each tick the building of expressions."""
-
     def __init__(self, connection: Connection, now: float) -> None:
         self.connection = connection
         self.now = now
-        self._stored_state: tuple[Any, ...] | None = None
+        self._stored_state: dict[str, Any] = {}
+        self._counts: Counter[tuple[str, str]] = Counter()
 
-    def run(self, sql: str, parameters: Parameters = ()) -> int:
+    def run(self, statement: Executable, /, **parameters: Any) -> int:
         """Returns the number of rows changed."""
-        return self.connection.exec_driver_sql(sql, parameters).rowcount
+        return self.connection.execute(statement, parameters).rowcount
 
-    def many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        if rows:
-            self.connection.exec_driver_sql(sql, list(rows))
+    def many(self, statement: Executable, each: Sequence[Parameters]) -> None:
+        if each:
+            self.connection.execute(statement, each)
 
-    def all(self, sql: str, parameters: Parameters = ()) -> Sequence[Any]:
-        return self.connection.exec_driver_sql(sql, parameters).all()
+    def insert_rows(self, table: TableClause, names: Sequence[str], new: Sequence[Sequence[Any]]) -> None:
+        if new:
+            self.insert_columns(table, dict(zip(names, zip(*new, strict=True), strict=True)))
 
-    def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[Any]:
-        return iter(self.connection.exec_driver_sql(sql, parameters))
+    def insert_columns(self, table: TableClause, columns: Mapping[str, Sequence[Any]]) -> None:
+        """For bulk. It goes straight to the driver, in statements long enough for another thread to run meanwhile."""
+        # The driver is slow to bind None, so a column that has nothing else is left out.
+        filled = {name: cells for name, cells in columns.items() if cells[0] is not None or set(cells) != {None}}
+        width, count = len(filled), len(next(iter(filled.values())))
+        flat: list[Any] = [None] * (width * count)
+        for place, cells in enumerate(filled.values()):
+            flat[place::width] = cells
+        # OR FAIL spares each statement a journal of its own. An error rolls the whole transaction back anyway.
+        start = f"INSERT OR FAIL INTO {table.name} ({', '.join(table.c[name].name for name in filled)}) VALUES "
+        row, done = f"({', '.join('?' * width)})", 0
+        for size in _ROWS_PER_INSERT:
+            firsts = range(done, count - size + 1, size)
+            if groups := [tuple(flat[first * width : (first + size) * width]) for first in firsts]:
+                self.connection.exec_driver_sql(start + ", ".join([row] * size), groups)
+                done += len(groups) * size
 
-    def one(self, sql: str, parameters: Parameters = ()) -> Any:
-        """The first row, or None."""
-        return self.connection.exec_driver_sql(sql, parameters).first()
+    def all(self, query: Query[Row], /, **parameters: Any) -> list[Row]:
+        return list(map(query.make, self.connection.execute(query.statement, parameters).all()))
 
-    def value(self, sql: str, parameters: Parameters = ()) -> Any:
-        return self.connection.exec_driver_sql(sql, parameters).scalar()
+    def stream(self, query: Query[Row], /, **parameters: Any) -> Iterator[Row]:
+        return map(query.make, self.connection.execute(query.statement, parameters))
 
-    def column(self, sql: str, parameters: Parameters = ()) -> list[Any]:
-        return [row[0] for row in self.all(sql, parameters)]
+    def first(self, query: Query[Row], /, **parameters: Any) -> Row | None:
+        row = self.connection.execute(query.statement, parameters).first()
+        return None if row is None else query.make(row)
 
-    def dicts(self, sql: str, parameters: Parameters = ()) -> list[dict[str, Any]]:
-        result = self.connection.exec_driver_sql(sql, parameters)
-        names = list(result.keys())
-        return [dict(zip(names, row, strict=True)) for row in result.all()]
+    def one(self, query: Query[Row], /, **parameters: Any) -> Row:
+        return query.make(self.connection.execute(query.statement, parameters).one())
 
     @cached_property
     def state(self) -> State:
         """Changes to it are written just before the commit."""
-        self._stored_state = tuple(self.one(_READ_STATE))
-        return State(*self._stored_state)
+        state = self.one(_READ_STATE)
+        self._stored_state = dict(vars(state))
+        return state
 
     @property
     def policy(self) -> Policy:
@@ -97,13 +114,14 @@ class Transaction:
         self.state.seq += 1
         return self.state.seq
 
-    def count(self, *changes: tuple[str, str, int]) -> None:
-        """Adds (family, name, amount) to running totals, so that reports need not scan."""
-        self.many(
-            "INSERT INTO fs_counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET total = total + excluded.total", changes
-        )
+    def count(self, family: str, name: str, amount: int = 1) -> None:
+        """Adds to a running total just before the commit, so that reports need not scan."""
+        self._counts[family, name] += amount
 
     def commit(self) -> None:
-        if self._stored_state and (state := tuple(vars(self.state).values())) != self._stored_state:
-            self.run(_WRITE_STATE, state)
+        self.many(_COUNT, [{"family": f, "name": name, "total": n} for (f, name), n in self._counts.items() if n])
+        if self._stored_state:
+            changes = {name: value for name, value in vars(self.state).items() if value != self._stored_state[name]}
+            if changes:
+                self.run(_WRITE_STATE, **changes)
         self.connection.commit()

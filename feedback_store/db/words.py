@@ -20,11 +20,11 @@ def spaced(text: str | None) -> str | None:
 
 def query(search: str) -> tuple[str, list[str]]:
     """An FTS5 query for all of the words, and the bare punctuation that has to be looked for without the index."""
-    phrases, marks = [], []
+    phrases, punctuation = [], []
     for word in search.split():
         cut = spaced(word) or ""
         if any(character == "#" or unicodedata.category(character)[0] in "LNS" for character in cut):
             phrases.append('"' + cut.replace('"', '""') + '"')
-        elif word not in marks:
-            marks.append(word)
-    return " ".join(phrases), marks
+        elif word not in punctuation:
+            punctuation.append(word)
+    return " ".join(phrases), punctuation

@@ -1,1 +1,1 @@
-"""Reading the history, and changing what may be replayed of it."""
+"""Reading the history. Nothing here changes a record."""

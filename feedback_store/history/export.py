@@ -6,18 +6,26 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import Self, TextIO
+from typing import Any, Self, TextIO
 
+from sqlalchemy import select
+
+from ..db import paths
 from ..db.engine import Database
-from ..db.filters import Selection, one_of
-from ..db.transaction import Transaction, json_list
+from ..db.query import each, values
+from ..db.schema import lines
+from ..db.selection import Selection, one_of
+from ..db.transaction import Transaction
 from ..errors import UsageError
 from ..files import replacing, same_file
 from ..formats import csv_lines, json_line
-from ..ingest.own_log import earlier_turns
+from ..ingest.stored_lines import earlier_turns
+from ..rules.kinds import CORRECTIONS
+from ..rules.statuses import RecordStatus
 from ..times import show_time
-from .listing import Row, feedback_rows
+from .listing import feedback_rows
 
+Row = dict[str, Any]
 FORMATS = ("kto", "sft", "dpo", "jsonl", "csv")
 _RECORDS_PER_READ = 500
 _BYTES_PER_READ = 2**22
@@ -25,6 +33,8 @@ _CSV_COLUMNS = (
     *("id", "log", "byte_offset", "time", "kind", "value", "prompt", "response", "better_response", "critique"),
     *("weight", "objective", "status", "reason", "replays", "response_id", "history"),
 )
+_keys = each("keys")
+_SIZES = values(int, select(lines.c.size).select_from(_keys.join(lines, lines.c.id == _keys.c.value)))
 
 
 class _LeftOutError(Exception):
@@ -64,7 +74,7 @@ class Export:
                 to.write(text)
             return self
         with self._db.read() as tx:
-            logs = tx.column("SELECT path FROM fs_files")
+            logs = paths.every(tx)
         if any(
             same_file(to, Path(path)) for path in (*logs, *(f"{self._db.path}{end}" for end in ("", "-wal", "-shm")))
         ):
@@ -82,9 +92,7 @@ class Export:
                     return
                 keys = _first_that_fit(tx, keys)
                 rows, turns = feedback_rows(tx, keys), earlier_turns(tx, keys)
-            for key, row in zip(keys, rows, strict=True):
-                row["history"] = turns.get(key, [])
-            yield rows
+            yield [{**row, "history": turns.get(key, [])} for key, row in zip(keys, rows, strict=True)]
             last = keys[-1]
 
     def _shape(self, rows: list[Row]) -> Iterator[Row]:
@@ -99,9 +107,7 @@ class Export:
 
 
 def _first_that_fit(tx: Transaction, keys: list[int]) -> list[int]:
-    sizes = tx.column(
-        "SELECT size FROM json_each(?) AS k CROSS JOIN fs_lines ON fs_lines.id = k.value", (json_list(keys),)
-    )
+    sizes = tx.all(_SIZES, keys=keys)
     return keys[: max(bisect(list(accumulate(sizes)), _BYTES_PER_READ), 1)]
 
 
@@ -110,7 +116,8 @@ def _table_row(row: Row) -> Row:
 
 
 def _prompt(row: Row) -> Row:
-    if row["status"] in ("superseded", "excluded", "unreplayable"):
+    # A record that only the current trainer cannot take still has an objective.
+    if row["status"] in (RecordStatus.SUPERSEDED, RecordStatus.EXCLUDED) or row["objective"] is None:
         raise _LeftOutError(row["status"])
     return {"prompt": [*row["history"], {"role": "user", "content": row["prompt"]}]}
 
@@ -120,7 +127,7 @@ def _answer(text: str) -> list[dict[str, str]]:
 
 
 def _better(row: Row) -> str:
-    if row["kind"] in ("binary", "nl_critique"):
+    if row["kind"] not in CORRECTIONS:
         raise _LeftOutError("no better response")
     better: str = row["better_response"]
     return better

@@ -1,96 +1,121 @@
 """Pages of feedback, and one record in full."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
+from sqlalchemy import TableClause, select
+
+from ..db import views
 from ..db.engine import Database
-from ..db.filters import Selection, find_key
-from ..db.transaction import Transaction, json_list
+from ..db.keys import log_of, offset_of
+from ..db.query import Query, Row, among, dicts, each, parameter, select_fields
+from ..db.rows import FeedbackRow, ReplayRow, TestRow
+from ..db.schema import records, steps
+from ..db.selection import Selection, find_key
+from ..db.transaction import Transaction
 from ..errors import UsageError
-from ..ingest.feedback import chat_line
-from ..ingest.own_log import earlier_turns
+from ..ingest import specs, stored_lines
+from ..lines import text_of
 from ..pool import tree
-from ..records import text_of
-from ..routing import Spec, UnroutableError, route
+from ..rules.fields import Turn
+from ..rules.kinds import Spec
+from ..rules.statuses import RecordStatus
 
-Row = dict[str, Any]
 MAX_PAGE = 1_000_000
-_FEEDBACK = """id, log, byte_offset, time, age_hours, kind, response_id, prompt, response, value, better_response,
-    critique, objective, status, reason, replays, weight"""
-_REPLAYS = """id, seq, feedback_id, time, trainer, objective, state, batch_id, loss, error, draw, probability,
-    pool_size, ended, digest, policy"""
-_TESTS = "id, seq, feedback_id, time, trainer, state, score, error, draw, probability, pool_size, ended"
+
+
+def _of_record(row_type: type[Row], view: TableClause) -> Query[Row]:
+    item = select(records.c.item).where(records.c.id == parameter("key")).scalar_subquery()
+    own = view.c.seq.in_(select(steps.c.number).where(steps.c.item == item))
+    return dicts(row_type, select_fields(row_type, view).where(own).order_by(view.c.seq))
+
+
+_keys = each("keys")
+_FEEDBACK = dicts(
+    FeedbackRow,
+    select_fields(FeedbackRow, views.feedback).select_from(
+        _keys.join(views.feedback, views.feedback.c.key == _keys.c.value)
+    ),
+)
+_first = select(steps.c.number).where(steps.c.uuid == parameter("first")).order_by(steps.c.number.desc()).limit(1)
+_JUST_MADE = dicts(
+    ReplayRow,
+    select_fields(ReplayRow, views.replays)
+    .where(among(views.replays.c.id, "ids"), views.replays.c.seq >= _first.scalar_subquery())
+    .order_by(views.replays.c.seq),
+)
+_REPLAYS, _TESTS = _of_record(ReplayRow, views.replays), _of_record(TestRow, views.tests)
+
+
+class ChatRow(TypedDict):
+    log: int
+    byte_offset: int
+    time: float
+    prompt: str | None
+    response: str | None
 
 
 @dataclass(frozen=True)
 class Explanation:
-    feedback: Row
+    feedback: FeedbackRow
     """Its row of the `feedback` view, with its status and the reason."""
-    chat: Row | None
+    chat: ChatRow | None
     """The `inference` line that it is about, if the store has it."""
-    history: list[dict[str, str]]
-    """The turns before the prompt. Only imported feedback has them."""
+    history: list[Turn]
+    """The system prompt and the turns before the prompt, where those are known."""
     spec: Spec | None
+    """What it trains as under the policy in force."""
     chance: float
     """Of being drawn next."""
-    replays: list[Row]
+    replays: list[ReplayRow]
     """With any trainer, and including those of records that it repeats."""
-    tests: list[Row]
+    tests: list[TestRow]
 
 
-def page(db: Database, selection: Selection, limit: int, after: str | None) -> list[Row]:
+def page(db: Database, selection: Selection, limit: int, after: str | None) -> list[FeedbackRow]:
     if not 1 <= limit <= MAX_PAGE:
         raise UsageError(f"limit is {limit}, and should be from 1 to {MAX_PAGE:,}; `export` has no limit")
     with db.read() as tx:
         return feedback_rows(tx, selection.newest(tx, limit, None if after is None else find_key(tx, after)))
 
 
-def feedback_rows(tx: Transaction, keys: Iterable[int]) -> list[Row]:
-    return tx.dicts(
-        f"SELECT {_FEEDBACK} FROM (SELECT value AS wanted FROM json_each(?)) CROSS JOIN feedback ON key = wanted",
-        (json_list(keys),),
-    )
+def feedback_rows(tx: Transaction, keys: Iterable[int]) -> list[FeedbackRow]:
+    return tx.all(_FEEDBACK, keys=keys)
 
 
-def replay_rows(db: Database, ids: list[str]) -> list[Row]:
-    """For replays just made, which are among the last draws."""
+def replay_rows(db: Database, ids: list[str]) -> list[ReplayRow]:
+    """For replays just made, which are among the last steps."""
     if not ids:
         return []
     with db.read() as tx:
-        return tx.dicts(
-            f"""SELECT {_REPLAYS} FROM replays WHERE id IN (SELECT value FROM json_each(:ids)) AND seq >= (
-                SELECT number FROM fs_draws WHERE uuid = json_extract(:ids, '$[0]') ORDER BY number DESC LIMIT 1
-            ) ORDER BY seq""",
-            {"ids": json_list(ids)},
-        )
+        return tx.all(_JUST_MADE, ids=ids, first=ids[0])
 
 
 def explain(db: Database, record: str | int) -> Explanation:
     with db.read() as tx:
         key = find_key(tx, record)
         [row] = feedback_rows(tx, [key])
-        spec = None
-        with suppress(UnroutableError):
-            spec = route(row["kind"], row) if row["objective"] else None
-        own = (
-            "seq IN (SELECT number FROM fs_draws WHERE item = (SELECT item FROM fs_records WHERE id = ?)) ORDER BY seq"
-        )
         return Explanation(
             feedback=row,
-            chat=_chat(tx, key, row["response_id"]),
-            history=earlier_turns(tx, [key]).get(key, []),
-            spec=spec,
-            chance=tree.chance(tx, row["time"]) if row["status"] == "eligible" else 0.0,
-            replays=tx.dicts(f"SELECT {_REPLAYS} FROM replays WHERE {own}", (key,)),
-            tests=tx.dicts(f"SELECT {_TESTS} FROM tests WHERE {own}", (key,)),
+            chat=_chat(tx, key, row),
+            history=stored_lines.earlier_turns(tx, [key]).get(key, []),
+            spec=specs.read(tx, key).spec if row["objective"] else None,
+            chance=tree.chance(tx, row["time"]) if row["status"] == RecordStatus.ELIGIBLE else 0.0,
+            replays=tx.all(_REPLAYS, key=key),
+            tests=tx.all(_TESTS, key=key),
         )
 
 
-def _chat(tx: Transaction, key: int, response_id: str | None) -> Row | None:
-    found = chat_line(tx, key, response_id)
-    if found is None:
+def _chat(tx: Transaction, key: int, row: FeedbackRow) -> ChatRow | None:
+    line, _ = stored_lines.chat_for(tx, key, row["time"], row["response_id"])
+    if line is None or line.erased:
         return None
-    [place] = tx.dicts("SELECT log, byte_offset, time FROM events WHERE key = ?", (found[0],))
-    return place | {name: text_of(found[1].get(name)) for name in ("prompt", "response")}
+    fields = line.fields()
+    return ChatRow(
+        log=log_of(line.key),
+        byte_offset=offset_of(line.key),
+        time=line.parsed.time,
+        prompt=text_of(fields.get("prompt")),
+        response=text_of(fields.get("response")),
+    )

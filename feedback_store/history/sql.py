@@ -8,9 +8,10 @@ from typing import Any, cast
 
 from sqlalchemy.exc import DBAPIError
 
+from ..db import views
 from ..db.engine import Database
 from ..errors import FeedbackStoreError, UsageError
-from ..records import MAX_LINE_BYTES
+from ..lines import MAX_LINE_BYTES
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _MAX_VALUE_BYTES = 4 * MAX_LINE_BYTES
@@ -65,4 +66,4 @@ def _explain(error: DBAPIError) -> BaseException:
         return KeyboardInterrupt()
     if name == "SQLITE_AUTH" or "not authorized" in message or "is a view" in message:
         return FeedbackStoreError(f"`sql` is read-only: give a SELECT ({message})")
-    return FeedbackStoreError(f"the query failed: {message}; the views are events, feedback, replays, tests, decisions")
+    return FeedbackStoreError(f"the query failed: {message}; the views are {', '.join(views.NAMES)}")

@@ -1,40 +1,85 @@
 """The state of a store at a glance. Its cost does not grow with the history."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from json import loads
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from ..db import journal, paths
+from sqlalchemy import func, select
+
+from ..db import holds, journal, logs, paths, sightings, skips
 from ..db.engine import Database
 from ..db.locks import Locks, process_lock
+from ..db.query import Query, pairs
+from ..db.schema import counters, tallies
 from ..db.transaction import Transaction
-from ..db.vocabulary import REPLAY_STATES, VERDICTS, kind_of
-from ..pool import counts, draws
+from ..pool import counts, steps
+from ..rules.fields import Verdict
+from ..rules.kinds import CORRECTIONS, kind_of
+from ..rules.statuses import RecordStatus
+from ..rules.steps import Skip, StepKind, StepState
 from ..times import DAY, show_time
 
 DAYS_SHOWN = 30
 _GRACE_S = 60
 # What ends each state, and the same for when we know the time.
-_ENDS = {
+_ENDS: dict[str, tuple[str, str | None]] = {
     "stopped": ("start one with `feedback-store run LOG --replay`", None),
     "died": ("start it again", None),
     "stalled": ("continue or restart it", None),
-    "disabled": ("start `run` with --replay", None),
-    "held": ("that has just ended, so the next tick may replay", None),
-    "catching_up": ("replay starts once the whole log is mirrored", None),
-    "unreachable": ("replay goes on once it answers", None),
-    "conflict": ("replay starts after that", None),
-    "in_flight": ("", "replay goes on once it has one, by {} at the latest"),
-    "backing_off": ("", "the next try is at {}"),
-    "too_few": ("that changes when more feedback arrives", None),
-    "nothing_eligible": ("that changes with new feedback or a `reset`", "the next record is due at {}"),
-    "busy": ("", "if it stays quiet, the next replay is at {}"),
-    "error": ("replay goes on once the cause is gone", None),
+    Skip.DISABLED: ("start `run` with --replay", None),
+    Skip.HELD: ("that has just ended, so the next tick may replay", None),
+    Skip.CATCHING_UP: ("replay starts once the whole log is mirrored", None),
+    Skip.UNREACHABLE: ("replay goes on once it answers", None),
+    Skip.CONFLICT: ("replay starts after that", None),
+    Skip.IN_FLIGHT: ("", "replay goes on once it has one, by {} at the latest"),
+    Skip.BACKING_OFF: ("", "the next try is at {}"),
+    Skip.TOO_FEW: ("that changes when more feedback arrives", None),
+    Skip.NOTHING_ELIGIBLE: ("that changes with new feedback or a `reset`", "the next record is due at {}"),
+    Skip.BUSY: ("", "if it stays quiet, the next replay is at {}"),
+    Skip.ERROR: ("replay goes on once the cause is gone", None),
 }
+
+
+_t = tallies.c
+_TOTALS = Query(select(counters), lambda row: (str(row[0]), str(row[1]), int(row[2])))
+_BY_CATEGORY = pairs(select(_t.category, func.sum(_t.records)).group_by(_t.category))
+_last_days = select(_t.day).distinct().order_by(_t.day.desc()).limit(DAYS_SHOWN).subquery()
+_BY_DAY = Query(
+    select(_t.day, _t.category, func.sum(_t.records))
+    .where(_t.day >= select(func.min(_last_days.c.day)).scalar_subquery())
+    .group_by(_t.day, _t.category)
+    .order_by(_t.day),
+    lambda row: (int(row[0]), str(row[1]), int(row[2])),
+)
+
+
+class Counts(TypedDict):
+    records: int
+    up: int
+    down: int
+    kinds: dict[str, int]
+
+
+class Day(Counts):
+    day: str
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """Those that stand, and are neither excluded nor expired."""
+
+    learned: int
+    """The model gave them when they were last tested."""
+    learning: int
+    given_up: int
+
+    def __str__(self) -> str:
+        return f"the model gives {self.learned:,} now, is learning {self.learning:,}, and gave up on {self.given_up:,}"
 
 
 @dataclass(frozen=True)
@@ -52,14 +97,17 @@ class Status:
     records: int
     by_status: dict[str, int]
     by_kind: dict[str, int]
-    by_day: list[dict[str, Any]]
-    """The last 30 UTC days that have feedback, oldest first: `day`, `records`, `up`, `down` and `kinds`."""
+    by_day: list[Day]
+    """The last 30 UTC days that have feedback, oldest first."""
     thumbs_up_share: float | None
+    corrections: Corrections | None
+    """None unless the policy tests them."""
     capped_before_restart: int
-    """Capped records last replayed before the trainer last restarted. The model may have lost them."""
+    """Capped records last replayed before a restart of a trainer that cannot tell whether it kept its weights."""
     last_restart: float | None
     replays: dict[str, int]
     tests: dict[str, int]
+    anchors: dict[str, int]
     ticks: dict[str, int]
     policy: dict[str, Any]
     logs: int
@@ -76,15 +124,16 @@ class Status:
 def status(db: Database) -> Status:
     with db.read() as tx:
         state = tx.state
-        hold = next((seq for seq in tx.column("SELECT seq FROM fs_holds") if db.locks.is_held(process_lock(seq))), None)
+        hold = holds.first_alive(tx, db.locks)
         absence = _absence(tx, db.locks)
         name, summary = _why(tx, state.paused or hold, absence)
-        totals: dict[str, dict[str, int]] = {"replay": dict.fromkeys(REPLAY_STATES, 0), "test": {}, "ticks": {}}
-        for family, counter, total in tx.all("SELECT * FROM fs_counters"):
-            totals.setdefault(family, {})[counter] = total
-        overall = _summarise(tx.all("SELECT category, sum(records) FROM fs_tallies GROUP BY category"))
+        totals: dict[str, dict[str, int]] = defaultdict(dict)
+        totals[StepKind.REPLAY] = {state.value: 0 for state in StepKind.REPLAY.states}
+        for family, counter, total in tx.all(_TOTALS):
+            totals[family][counter] = total
+        overall = _summarise(tx.all(_BY_CATEGORY))
         votes = overall["up"] + overall["down"]
-        restart = journal.latest(tx, "trainer_restarted")
+        restart = journal.latest(tx, journal.Action.TRAINER_RESTARTED)
         log = state.followed or paths.latest(tx)
         return Status(
             summary=summary,
@@ -99,17 +148,17 @@ def status(db: Database) -> Status:
             by_kind=overall["kinds"],
             by_day=_by_day(tx),
             thumbs_up_share=overall["up"] / votes if votes else None,
-            capped_before_restart=tx.value(
-                "SELECT count(*) FROM fs_records WHERE capped_at < ?", (restart.time if restart else 0,)
-            ),
+            corrections=_corrections(tx) if tx.policy.tests else None,
+            capped_before_restart=counts.capped_before(tx, sightings.last(tx).doubted_at or 0),
             last_restart=restart.time if restart else None,
-            replays=totals["replay"],
-            tests=totals["test"],
+            replays=totals[StepKind.REPLAY],
+            tests=totals[StepKind.TEST],
+            anchors=totals[StepKind.ANCHOR],
             ticks=totals["ticks"],
             policy=loads(tx.policy.model_dump_json()),
-            logs=tx.value("SELECT count(*) FROM fs_logs"),
-            lines=totals.get("lines", {}).get("all", 0),
-            bad_lines=totals.get("lines", {}).get("bad", 0),
+            logs=logs.count(tx),
+            lines=totals["lines"].get("all", 0),
+            bad_lines=totals["lines"].get("bad", 0),
             log=log,
             waiting_bytes=_waiting_bytes(tx, log) if log else 0,
             store_bytes=_size(db.path),
@@ -124,15 +173,15 @@ def _absence(tx: Transaction, locks: Locks) -> str | None:
         return "stopped"
     if not locks.is_held(process_lock(state.scheduler)):
         return "died"
-    sending = (draw := draws.in_flight(tx)) and draw.state == "reserved"
-    allowed = 3 * (state.poll_interval or 0) + (draws.OUTCOME_WAIT_S if sending else _GRACE_S)
+    sending = (step := steps.in_flight(tx)) and step.state is StepState.RESERVED
+    allowed = 3 * (state.poll_interval or 0) + (steps.OUTCOME_WAIT_S if sending else _GRACE_S)
     return "stalled" if tx.now - (state.last_tick or 0) > allowed else None
 
 
 def _why(tx: Transaction, held: int | None, absence: str | None) -> tuple[str, str]:
     state = tx.state
     if held:
-        return "held", f"Nothing is replaying because replay is {journal.describe_hold(journal.entry(tx, held))}."
+        return Skip.HELD, f"Nothing is replaying because replay is {journal.describe_hold(journal.event(tx, held))}."
     if absence:
         since = show_time(state.last_tick or 0)
         causes = {
@@ -141,7 +190,7 @@ def _why(tx: Transaction, held: int | None, absence: str | None) -> tuple[str, s
             "stalled": f"the scheduler has not ticked since {since}",
         }
         name, cause = absence, causes[absence]
-    elif skip := tx.one("SELECT outcome, detail FROM fs_skips WHERE seq = ?", (state.last_skip,)):
+    elif skip := skips.current(tx):
         name, cause = skip
     else:
         return "replaying", "Replay is running."
@@ -150,23 +199,25 @@ def _why(tx: Transaction, held: int | None, absence: str | None) -> tuple[str, s
     return name, f"Nothing is replaying because {cause}; {ends}."
 
 
-def _summarise(by_category: Any) -> dict[str, Any]:
+def _corrections(tx: Transaction) -> Corrections:
+    found = counts.by_status(tx, CORRECTIONS)
+    learning = found[RecordStatus.ELIGIBLE] + found[RecordStatus.WAITING]
+    return Corrections(found[RecordStatus.LEARNED], learning, found[RecordStatus.CAPPED])
+
+
+def _summarise(by_category: Iterable[tuple[str, int]]) -> Counts:
     categories, kinds = dict(by_category), Counter[str]()
     for category, records in categories.items():
         kinds[kind_of(category)] += records
-    return {"records": kinds.total(), **{vote: categories.get(vote, 0) for vote in VERDICTS}, "kinds": dict(kinds)}
+    up, down = (categories.get(verdict, 0) for verdict in (Verdict.UP, Verdict.DOWN))
+    return Counts(records=kinds.total(), up=up, down=down, kinds=dict(kinds))
 
 
-def _by_day(tx: Transaction) -> list[dict[str, Any]]:
-    days: dict[int, list[Any]] = {}
-    for day, *counted in tx.all(
-        """SELECT day, category, sum(records) FROM fs_tallies
-        WHERE day >= (SELECT min(day) FROM (SELECT DISTINCT day FROM fs_tallies ORDER BY day DESC LIMIT ?))
-        GROUP BY day, category ORDER BY day""",
-        (DAYS_SHOWN,),
-    ):
-        days.setdefault(day, []).append(counted)
-    return [{"day": f"{datetime.fromtimestamp(day * DAY, UTC):%F}"} | _summarise(rows) for day, rows in days.items()]
+def _by_day(tx: Transaction) -> list[Day]:
+    days: dict[int, list[tuple[str, int]]] = defaultdict(list)
+    for day, category, records in tx.all(_BY_DAY):
+        days[day].append((category, records))
+    return [{"day": f"{datetime.fromtimestamp(day * DAY, UTC):%F}", **_summarise(found)} for day, found in days.items()]
 
 
 def _waiting_bytes(tx: Transaction, log: str) -> int:

@@ -1,107 +1,110 @@
-"""Parses lines, and then stores them with all that follows from them."""
+"""Parses a block of lines. It needs no store, so it holds no lock."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..db import journal
-from ..db.transaction import Transaction
-from ..db.vocabulary import line_key, sql_words
-from ..pool import standing
-from ..records import (
+from ..hashes import checksum, link_hash
+from ..lines import (
+    CHAT,
+    EVAL_POINT,
     OUTCOME_KINDS,
     BadLineError,
     Line,
-    checksum,
-    is_feedback,
-    link_key,
+    is_ours,
     name_of,
     parse_line,
     time_of,
 )
-from . import tombstones
-from .feedback import derive
-from .logfile import Block, Mark
-from .outcomes import outcome_is_awaited, settle_from_log
+from ..rules.kinds import is_feedback
+from .logfile import Block, Fingerprint
 
 OVERSIZED = "longer than 16 MiB; its bytes are not kept"
+new_tuple = tuple.__new__  # twice as quick as a named tuple's own constructor
+
+
+class Parsed(NamedTuple):
+    """One line, as db/schema.py describes it."""
+
+    offset: int
+    kind: str | None
+    time: float
+    ahead: float | None
+    link: int | None
+    size: int
+    checksum: int
+    error: str | None
+    raw: bytes
+
+    @property
+    def stated(self) -> float:
+        """Its time, even if that was ahead of the clock."""
+        return self.ahead or self.time
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.offset, self.size, self.checksum, whole=self.error is None)
+
+
+Reading = tuple[tuple[object, ...], tuple[str | None, ...] | None]
+"""The fields of a record that follow its key and its name, and a copy of its texts if it needs one."""
 
 
 @dataclass
 class Batch:
-    end: int  # these two are the block's
-    at_end: bool
-    rows: list[tuple[Any, ...]] = field(default_factory=list)  # offset, kind, time, link, size, checksum, error, raw
-    feedback: list[tuple[int, float, bytes, Line]] = field(default_factory=list)  # offset, time, raw, fields
+    end: int = 0  # these two are the block's
+    at_end: bool = True
+    on_disk: int = 0  # how far into the file itself that is
+    lines: list[Parsed] = field(default_factory=list)
+    feedback: list[tuple[Parsed, Line]] = field(default_factory=list)
+    readings: dict[int, Reading] = field(default_factory=dict)  # by offset, for some of the feedback
+    chats: list[Parsed] = field(default_factory=list)  # other than our own
+    outcomes: list[tuple[Parsed, Any, Any]] = field(default_factory=list)  # with batch_id and commit_token
     bad: list[tuple[int, str]] = field(default_factory=list)  # offset, reason
+    own: int = 0  # the lines that our tests caused
 
-    def last_line(self) -> tuple[Mark, float]:
-        offset, _, time, _, size, line_checksum, error, _ = self.rows[-1]
-        return Mark(offset, size, line_checksum, whole=error is None), time
+    @property
+    def has_visitors(self) -> bool:
+        """Whether someone else has used the model. Nothing in a step's line says whose it is."""
+        return len(self.lines) > self.own + len(self.outcomes)
 
-
-def parse(block: Block, time_before: float | None, now: float) -> Batch:
-    batch = Batch(block.end, block.at_end)
-    time = now if time_before is None else min(time_before, now)
-    if mark := block.oversized:
-        batch.rows.append((mark.offset, None, time, None, mark.size, mark.checksum, OVERSIZED, b""))
-        batch.bad.append((mark.offset, OVERSIZED))
-    for offset, raw in block.lines:
+    def add(self, offset: int, raw: bytes, stated: float, now: float) -> float:
+        """`stated` is the time of the line before, which a line with none takes. Returns this line's."""
+        error = link = None
         try:
             line = parse_line(raw)
         except BadLineError as bad:
-            batch.rows.append((offset, None, time, None, len(raw), checksum(raw), str(bad), raw))
-            batch.bad.append((offset, str(bad)))
-            continue
+            line, error = Line(), str(bad)
+            self.bad.append((offset, error))
         if (own_time := time_of(line.get("ts"))) is not None:
-            time = min(own_time, now)
-        kind = name_of(line.get("kind"))
-        link = None
-        if kind == "inference":
-            link = link_key("chat", line.get("response_id"))
+            stated = own_time
+        kind, feedback = name_of(line.get("kind")), False
+        if kind == CHAT:
+            link = link_hash("chat", line.get("response_id"))
+        elif kind not in OUTCOME_KINDS and (feedback := is_feedback(line, kind)) and "import_id" in line:
+            link = link_hash("import", line["import_id"])
+        time, ahead = (stated, None) if stated <= now else (now, stated)
+        parsed = new_tuple(Parsed, (offset, kind, time, ahead, link, len(raw), checksum(raw), error, raw))
+        self.lines.append(parsed)
+        if feedback:
+            self.feedback.append((parsed, line))
         elif kind in OUTCOME_KINDS:
-            link = link_key("step", line.get("batch_id"))
-        elif is_feedback(line, kind):
-            link = link_key("import", line.get("import_id"))
-            batch.feedback.append((offset, time, raw, line))
-        batch.rows.append((offset, kind, time, link, len(raw), checksum(raw), None, raw))
+            self.outcomes.append((parsed, line.get("batch_id"), line.get("commit_token")))
+        elif kind == EVAL_POINT or is_ours(line):
+            self.own += 1
+        elif kind == CHAT:
+            self.chats.append(parsed)
+        return stated
+
+
+def parse(block: Block, stated_before: float | None, now: float) -> Batch:
+    batch = Batch(block.end, block.at_end)
+    stated = now if stated_before is None else stated_before
+    if long := block.oversized:
+        ahead = stated if stated > now else None
+        batch.lines.append(
+            Parsed(long.offset, None, min(stated, now), ahead, None, long.size, long.checksum, OVERSIZED, b"")
+        )
+        batch.bad.append((long.offset, OVERSIZED))
+    for offset, raw in block.lines:
+        stated = batch.add(offset, raw, stated, now)
     return batch
-
-
-def start_log(tx: Transaction, path: str | None, parent: int | None = None, start: int = 0) -> int:
-    log: int = tx.value(
-        """INSERT INTO fs_logs (path, parent, start, head) VALUES (?1, ?2, ?3, (SELECT head FROM fs_logs WHERE id = ?2))
-        RETURNING id""",
-        (path, parent, start),
-    )
-    fork = f", which differs from log {parent} after byte {start}" if parent else ""
-    journal.write(tx, "new_log", f"log {log}: {path or 'added and imported feedback'}{fork}")
-    return log
-
-
-def store(tx: Transaction, log: int, batch: Batch) -> None:
-    """The lines, the read position and the pool change together or not at all."""
-    base, seq = line_key(log, 0), tx.next_seq()
-    erased = tombstones.returning(tx, batch.rows)
-    rows = batch.rows
-    if erased:
-        rows = [(*row[:-1], b"") if row[0] in erased else row for row in rows]
-    # A replay is stored before it is sent, so a step that arrives while none awaits an outcome is never looked up.
-    link = "?4" if outcome_is_awaited(tx) else f"iif(?2 IN {sql_words(OUTCOME_KINDS)}, NULL, ?4)"
-    tx.many(
-        f"""INSERT INTO fs_lines (id, kind, time, link, size, checksum, error, raw, seq)
-        VALUES (?1 + {base}, ?2, ?3, {link}, ?5, ?6, ?7, ?8, {seq})""",
-        rows,
-    )
-    tx.many("UPDATE fs_lines SET erased = seq WHERE id = ?", [(base + offset,) for offset in erased])
-    tx.run(
-        "UPDATE fs_logs SET head = coalesce(head, ?), tail = ? WHERE id = ?",
-        (base + rows[0][0], base + rows[-1][0], log),
-    )
-    tx.count(("lines", "all", len(rows)), ("lines", "bad", len(batch.bad)))
-    derived = [
-        derive(tx, base + offset, time, raw, line, erased=offset in erased)
-        for offset, time, raw, line in batch.feedback
-    ]
-    tx.many("INSERT INTO fs_texts VALUES (?, ?, ?, ?, ?)", [texts for _, texts in derived if texts])
-    standing.add(tx, [record for record, _ in derived])
-    settle_from_log(tx)

@@ -1,6 +1,7 @@
 """Follows a path while the files behind it are rotated, replaced or missing."""
 
 import os
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ QUIET_S = 60  # a writer may keep a renamed file open for a while
 
 @dataclass(frozen=True)
 class Poll:
-    grew: bool  # also if another process mirrored the new lines first
+    growth: int  # rises when the log gains lines, also if another process mirrored them first
     behind: str | None  # why the mirror is not at the end of the log
 
 
@@ -24,6 +25,8 @@ class Follower:
         self._path = path
         self._current: Mirror | None = None
         self._renamed: dict[Mirror, float] = {}  # with the moment each last grew
+        self._growth = 0
+        self._lock = threading.Lock()
 
     def close(self) -> None:
         for mirror in filter(None, (self._current, *self._renamed)):
@@ -31,14 +34,19 @@ class Follower:
         self._current, self._renamed = None, {}
 
     def poll(self) -> Poll:
+        """Any thread may call it."""
+        with self._lock:
+            behind = self._catch_up()
+            return Poll(self._growth, behind)
+
+    def _catch_up(self) -> str | None:
         now = self._db.clock.monotonic()
         self._notice_rotation(now)
-        grew = False
         for mirror in filter(None, (*self._renamed, self._current)):
             before = (mirror.total.log, mirror.position)
             at_end = self._step(mirror)
             moved = (mirror.total.log, mirror.position) != before
-            grew |= moved
+            self._growth += moved
             if mirror in self._renamed:
                 if moved:
                     self._renamed[mirror] = now
@@ -46,11 +54,11 @@ class Follower:
                     del self._renamed[mirror]
                     mirror.file.close()
             if not at_end:
-                return Poll(grew, "the mirror has not reached the end of the log")
+                return "the mirror has not reached the end of the log"
         if self._current is None and not self._ever_seen():
             # With a mistyped path we would see no chats, and take the trainer for idle.
-            return Poll(grew, f"{self._path} does not exist yet")
-        return Poll(grew, None)
+            return f"{self._path} does not exist yet"
+        return None
 
     def _step(self, mirror: Mirror) -> bool:
         try:

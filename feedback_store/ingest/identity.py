@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
+from sqlalchemy import select
+
+from ..db import logs, schema
+from ..db.keys import MAX_LOG, MAX_OFFSET, line_key, offset_of
+from ..db.query import Query, parameter
+from ..db.schema import lines
 from ..db.transaction import Transaction
-from ..db.vocabulary import MAX_OFFSET, line_key, offset_of
-from .logfile import LogFile, Mark
-
-_MARK = f"id & {MAX_OFFSET}, size, checksum, error IS NULL"
+from .logfile import Fingerprint, LogFile
+from .stored_lines import OFFSET, STATED
 
 
 @dataclass(frozen=True)
@@ -17,58 +21,72 @@ class Place:
 
     log: int | None = None  # None: whatever follows starts a new log
     parent: int | None = None  # the log that holds the lines so far, if they are not all of it
-    last: Mark | None = None  # the last line of the file that the store has
-    time: float | None = None  # that line's
+    last: Fingerprint | None = None  # the last line of the file that the store has
+    stated: float | None = None  # that line's time
 
     @property
     def offset(self) -> int:
         return self.last.end if self.last else 0
 
 
+class Relative(NamedTuple):
+    log: int
+    tail: int
+
+
+_l, _logs = lines.c, schema.logs.c
+_fingerprint = select(OFFSET, _l.size, _l.checksum, _l.error.is_(None))
+_LINES = Query(
+    _fingerprint.add_columns(STATED).where(_l.id.between(parameter("first"), parameter("last"))).order_by(_l.id),
+    lambda row: (Fingerprint(*row[:4]), float(row[4])),
+)
+_HEADS = Query(
+    _fingerprint.add_columns(_logs.id, _logs.tail)
+    .select_from(schema.logs.join(lines, _l.id == _logs.head))
+    .where(logs.IS_FROM_FILE, _logs.id.between(parameter("first"), parameter("last"))),
+    lambda row: (Fingerprint(*row[:4]), Relative(*row[4:])),
+)
+
+
 def locate(tx: Transaction, file: LogFile, likely: int | None = None) -> Place:
     if likely is not None:
-        for log in relatives(tx, file, likely):
-            if place := _resume(tx, file, log):
+        for relative in relatives(tx, file, likely):
+            if place := _resume(tx, file, relative):
                 return place
     family = relatives(tx, file)
-    for log in sorted(family, key=lambda log: -offset_of(log.tail)):
-        if place := _resume(tx, file, log):
+    for relative in sorted(family, key=lambda relative: -offset_of(relative.tail)):
+        if place := _resume(tx, file, relative):
             return place
-    return max((compare(tx, file, log.id)[0] for log in family), key=lambda place: place.offset, default=Place())
+    return max((compare(tx, file, log)[0] for log, _ in family), key=lambda place: place.offset, default=Place())
 
 
-def relatives(tx: Transaction, file: LogFile, only: int | None = None) -> list[Any]:
+def relatives(tx: Transaction, file: LogFile, only: int | None = None) -> list[Relative]:
     """The logs whose first line is the file's."""
-    logs = tx.all(
-        """SELECT fs_logs.id, tail, head, size, checksum, error IS NULL FROM fs_logs JOIN fs_lines ON fs_lines.id = head
-        WHERE path IS NOT NULL AND fs_logs.id BETWEEN coalesce(?1, 0) AND coalesce(?1, 9e99)""",
-        (only,),
-    )
-    return [log for log in logs if file.has(Mark(offset_of(log.head), *log[3:]))]
+    return [relative for head, relative in tx.all(_HEADS, first=only or 0, last=only or MAX_LOG) if file.has(head)]
 
 
-def compare(tx: Transaction, file: LogFile, log: int) -> tuple[Place, Mark | None]:
+def compare(tx: Transaction, file: LogFile, log: int) -> tuple[Place, Fingerprint | None]:
     """Line by line. Returns how far the file agrees with the log, and the log's first line that it lacks."""
-    last, time = None, None
-    for *fields, line_time in _lineage(tx, log, MAX_OFFSET):
-        mark = Mark(*fields)
-        if not (file.is_blank(last.end if last else 0, mark.offset) and file.has(mark)):
-            return Place(None, log, last, time), mark
-        last, time = mark, line_time
-    return Place(None, log, last, time), None
+    last, stated = None, None
+    for line, time in _lineage(tx, log):
+        if not (file.is_blank(last.end if last else 0, line.offset) and file.has(line)):
+            return Place(None, log, last, stated), line
+        last, stated = line, time
+    return Place(None, log, last, stated), None
 
 
-def _resume(tx: Transaction, file: LogFile, log: Any) -> Place | None:
-    tail = tx.one(f"SELECT {_MARK}, time FROM fs_lines WHERE id = ?", (log.tail,))
-    return Place(log.id, None, Mark(*tail[:4]), tail.time) if tail and file.has(Mark(*tail[:4])) else None
+def _resume(tx: Transaction, file: LogFile, relative: Relative) -> Place | None:
+    tail = tx.first(_LINES, first=relative.tail, last=relative.tail)
+    return Place(relative.log, None, *tail) if tail and file.has(tail[0]) else None
 
 
-def _lineage(tx: Transaction, log: int | None, end: int) -> Iterator[Any]:
+def _lineage(tx: Transaction, last_log: int) -> Iterator[tuple[Fingerprint, float]]:
     """A log's lines, beginning with those that it shares with its ancestors."""
-    spans = []
-    while log is not None:
-        spans.append((line_key(log, 0), line_key(log, end)))
-        log, start = tx.one("SELECT parent, start FROM fs_logs WHERE id = ?", (log,))
-        end = min(end, start)
-    for span in reversed(spans):
-        yield from tx.stream(f"SELECT {_MARK}, time FROM fs_lines WHERE id >= ? AND id < ? ORDER BY id", span)
+    spans, end = [], MAX_OFFSET
+    number: int | None = last_log
+    while number is not None:
+        log = logs.one(tx, number)
+        spans.append((log.first_key, line_key(log.id, end) - 1))
+        number, end = log.parent, min(end, log.start)
+    for first, last in reversed(spans):
+        yield from tx.stream(_LINES, first=first, last=last)

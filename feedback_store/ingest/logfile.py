@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..records import MAX_LINE_BYTES, BadLineError, checksum, parse_line
+from ..hashes import checksum
+from ..lines import MAX_LINE_BYTES, BadLineError, parse_line
 
 BLOCK_BYTES = 4 * 2**20
 BLANK = b" \t\r\n"
 _BLOCK_LINES = 50_000
 
 
-class Mark(NamedTuple):
+class Fingerprint(NamedTuple):
     """Enough of a mirrored line to find it in a file again."""
 
     offset: int
@@ -34,7 +35,7 @@ class Mark(NamedTuple):
 @dataclass
 class Block:
     lines: list[tuple[int, bytes]] = field(default_factory=list)  # offset, and bytes without the line end
-    oversized: Mark | None = None  # in place of lines
+    oversized: Fingerprint | None = None  # in place of lines
     end: int = 0  # where the next read starts
     at_end: bool = True  # only an unfinished line, if anything, follows
 
@@ -59,7 +60,7 @@ class LogFile:
         self._gzip = gzip.GzipFile(fileobj=self._packed) if os.pread(self._descriptor, 2, 0) == b"\x1f\x8b" else None
         # Seeking back in gzip starts from the top, so keep the last bytes read and the lines already found.
         self._window_start, self._window = 0, b""
-        self._found: set[Mark] = set()
+        self._found: set[Fingerprint] = set()
 
     def close(self) -> None:
         self._packed.close()
@@ -79,19 +80,19 @@ class LogFile:
         except OSError as error:
             raise InputError(f"cannot read the log {self.path}: {error.strerror}") from error
 
-    def has(self, mark: Mark) -> bool:
-        if mark in self._found:
+    def has(self, line: Fingerprint) -> bool:
+        if line in self._found:
             return True
-        found = checksum(self.read(mark.offset, min(mark.size, MAX_LINE_BYTES))) == mark.checksum and (
-            mark.whole or self.read(mark.end, 1) in b"\r\n"
+        found = checksum(self.read(line.offset, min(line.size, MAX_LINE_BYTES))) == line.checksum and (
+            line.whole or self.read(line.end, 1) in b"\r\n"
         )
         if found and self._gzip and len(self._found) < 1000:
-            self._found.add(mark)
+            self._found.add(line)
         return found
 
-    def has_lost(self, mark: Mark) -> bool:
+    def has_lost(self, line: Fingerprint) -> bool:
         """For a line that it had a moment ago. A gzip file is not rewritten in place, and looking back is slow."""
-        return self._gzip is None and not self.has(mark)
+        return self._gzip is None and not self.has(line)
 
     def is_blank(self, start: int, end: int) -> bool:
         return not any(
@@ -135,7 +136,7 @@ class LogFile:
         while data := self.read(position, BLOCK_BYTES):
             if (found := data.find(b"\n")) >= 0:
                 end = position + found
-                return Block([], Mark(offset, end - offset, start_checksum, whole=False), end + 1, at_end=False)
+                return Block([], Fingerprint(offset, end - offset, start_checksum, whole=False), end + 1, at_end=False)
             position += len(data)
         return Block(end=offset)
 

@@ -1,25 +1,25 @@
 """Mirrors one open file, a bounded amount at a time. Bulk ingest and following both come through here."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from ..db import paths
+from ..db import logs, paths
 from ..db.engine import Database
+from ..db.keys import MAX_OFFSET
 from ..db.locks import FOLLOWING
 from ..db.transaction import Transaction
-from ..db.vocabulary import MAX_OFFSET
 from ..errors import InputError
-from . import batch
+from ..progress import Progress
+from . import batch, deriving, storing
 from .batch import Batch
 from .identity import Place, locate
 from .logfile import LogFile
 from .recognise import require_log
-
-Progress = Callable[[int, int], None]
-"""Called with the amount done and the total."""
 
 BYTES_PER_TICK = 2**24
 # Each commit rewrites most pages of the hash indexes, so a large store needs few commits.
@@ -39,6 +39,27 @@ class Mirrored:
     bad_lines: int = 0
     first_bad_lines: tuple[tuple[int, str], ...] = ()  # offset, reason
     waiting_bytes: int = 0  # of a last line that its writer has not finished
+
+
+class _Reached(NamedTuple):
+    total: Mirrored
+    end: int
+    at_end: bool
+
+
+class _Ahead:
+    """Parses each batch while the one before is stored. The first is parsed at once, before any lock is taken."""
+
+    def __init__(self, batches: Iterator[Batch]) -> None:
+        self._rest = batches
+        self.next = next(batches, None)
+
+    def __iter__(self) -> Iterator[Batch]:
+        with ThreadPoolExecutor(1, thread_name_prefix="feedback-store-parser") as parser:
+            while self.next:
+                following = None if self.next.at_end else parser.submit(next, self._rest, None)
+                yield self.next
+                self.next = following.result() if following else None
 
 
 class Mirror:
@@ -70,44 +91,50 @@ class Mirror:
             noted = paths.position(tx, self.total.path)
         if place.last is None:
             require_log(self.file)
-        batches = self._batches(place)
-        # The first is parsed with no lock, which leaves other writers their turn.
-        parsed = next(batches, None)
-        if parsed is None:
+        batches = _Ahead(self._batches(place, at_least))
+        if batches.next is None:
             return False
-        log, total, end, at_end = place.log, self.total, parsed.end, parsed.at_end
-        if parsed.rows or (self.file.on_disk(end) != noted and not self.renamed):
+        reached = _Reached(replace(self.total, log=place.log), batches.next.end, batches.next.at_end)
+        if batches.next.lines or (self.file.on_disk(reached.end) != noted and not self.renamed):
             with self._db.write() as tx:
                 if _version(tx, place) != version:  # another process was quicker
                     return False
-                while parsed:
-                    if parsed.rows:
-                        log = log or batch.start_log(tx, total.path, place.parent, place.offset)
-                        batch.store(tx, log, parsed)
-                    total, end, at_end = _including(total, parsed), parsed.end, parsed.at_end
-                    del parsed  # or two would be in memory at once
-                    parsed = next(batches, None) if end - place.offset < at_least else None
-                if not self.renamed:
-                    paths.note(tx, total.path, self.file.on_disk(end))
-        waiting = max(self.file.stat().st_size - self.file.on_disk(end), 0)
-        self.position, self.total = end, replace(total, log=log or place.parent, waiting_bytes=waiting)
-        return at_end
+                reached = self._store(tx, place, batches, reached)
+        waiting = max(self.file.stat().st_size - self.file.on_disk(reached.end), 0)
+        self.position = reached.end
+        self.total = replace(reached.total, log=reached.total.log or place.parent, waiting_bytes=waiting)
+        return reached.at_end
 
-    def _batches(self, place: Place) -> Iterator[Batch]:
+    def _store(self, tx: Transaction, place: Place, batches: Iterable[Batch], reached: _Reached) -> _Reached:
+        for parsed in batches:
+            log = reached.total.log
+            if parsed.lines:
+                log = log or logs.start_from_file(tx, self.total.path, place.parent, place.offset)
+                storing.store(tx, log, parsed)
+            reached = _Reached(_including(reached.total, log, parsed), parsed.end, parsed.at_end)
+            if self._progress:
+                size = self.file.stat().st_size
+                self._progress(size if parsed.at_end else min(parsed.on_disk, size - 1), size)
+        if not self.renamed:
+            paths.note(tx, self.total.path, self.file.on_disk(reached.end))
+        return reached
+
+    def _batches(self, place: Place, at_least: int) -> Iterator[Batch]:
         """Ends early if the file is truncated while we read."""
-        last, last_time = place.last, place.time
+        last, stated = place.last, place.stated
         for block in self.file.blocks(place.offset):
             if last and self.file.has_lost(last):
                 return
             if block.end > MAX_OFFSET:
                 raise InputError(f"{self.file.path} is longer than 1 TiB: rotate it")
-            if self._progress:
-                size = self.file.stat().st_size
-                self._progress(size if block.at_end else self.file.on_disk(block.end), size)
-            yield (parsed := batch.parse(block, last_time, self._db.clock.time()))
-            if parsed.rows:
-                last, last_time = parsed.last_line()
-            del block, parsed
+            parsed = batch.parse(block, stated, self._db.clock.time())
+            parsed.on_disk = self.file.on_disk(block.end)
+            deriving.read_ahead(parsed)
+            yield parsed
+            if block.end - place.offset >= at_least:
+                return
+            if parsed.lines:
+                last, stated = parsed.lines[-1].fingerprint, parsed.lines[-1].stated
 
 
 def ingest(db: Database, path: Path, progress: Progress | None) -> Mirrored:
@@ -121,18 +148,18 @@ def ingest(db: Database, path: Path, progress: Progress | None) -> Mirrored:
     return mirror.total
 
 
-def _including(total: Mirrored, parsed: Batch) -> Mirrored:
+def _including(total: Mirrored, log: int | None, parsed: Batch) -> Mirrored:
     return replace(
         total,
-        lines=total.lines + len(parsed.rows),
+        log=log,
+        lines=total.lines + len(parsed.lines),
         feedback=total.feedback + len(parsed.feedback),
         bad_lines=total.bad_lines + len(parsed.bad),
         first_bad_lines=(*total.first_bad_lines, *parsed.bad)[:_BAD_LINES_TO_NAME],
     )
 
 
-def _version(tx: Transaction, place: Place) -> tuple[int | None, ...]:
+def _version(tx: Transaction, place: Place) -> tuple[int, int | None]:
     """Changes if another process mirrors what we are about to."""
-    return tuple(
-        tx.one("SELECT max(id), (SELECT tail FROM fs_logs WHERE id = ?) FROM fs_logs", (place.log or place.parent,))
-    )
+    log = place.log or place.parent
+    return logs.count(tx), logs.one(tx, log).tail if log else None

@@ -3,24 +3,47 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
+from sqlalchemy import select
 
 from ..config import first_problem
-from ..db import journal
+from ..db import journal, logs
 from ..db.engine import Database
-from ..db.transaction import Transaction, json_list
-from ..db.vocabulary import OFFSET_BITS
+from ..db.journal import Action
+from ..db.query import among, parameter, rows, values
+from ..db.schema import lines, records
+from ..db.transaction import Transaction
 from ..errors import InputError
+from ..hashes import checksum, link_hash
+from ..lines import MAX_LINE_BYTES, parse_line
 from ..pool import marks
-from ..records import MAX_LINE_BYTES, checksum, link_key, parse_line
-from ..routing import verdict_of
+from ..rules.fields import verdict_of
+from ..rules.kinds import VERDICT_KIND
 from . import own_log, tombstones
 
 MAX_EXPORT_BYTES = 2**30
 _RATINGS_PER_COMMIT = 1000
 _HOW = "export the feedback as JSON from Open WebUI's admin panel, under Evaluations"
+
+
+class _Revision(NamedTuple):
+    key: int
+    item: int | None
+    superseded_by: int | None
+    raw: bytes
+
+
+_KNOWN = values(int, select(lines.c.link).distinct().where(among(lines.c.link, "links")))
+_REVISIONS = rows(
+    _Revision,
+    select(records.c.id, records.c.item, records.c.superseded_by, lines.c.raw)
+    .join(lines, lines.c.id == records.c.id)
+    .where(records.c.id.between(parameter("first"), parameter("last")))
+    .where(lines.c.link.is_not(None), lines.c.erased.is_(None))
+    .order_by(records.c.said, records.c.id),
+)
 
 
 @dataclass
@@ -56,10 +79,12 @@ class _Data(_Model):
 
 class _Rating(_Model):
     id: str
+    user_id: str | None = None
     data: _Data | None
     created_at: float | str | None = None
     updated_at: float | str | None = None
     message_id: str | None = Field(None, validation_alias=AliasPath("meta", "message_id"))
+    system: Any = Field(None, validation_alias=AliasPath("snapshot", "chat", "chat", "params", "system"))
     messages: dict[str, _Message] | None = Field(
         None, validation_alias=AliasPath("snapshot", "chat", "chat", "history", "messages")
     )
@@ -73,13 +98,14 @@ class _Rating(_Model):
         line: dict[str, Any] = {
             "kind": "feedback",
             "ts": ts,
-            "feedback_kind": "binary",
+            "feedback_kind": VERDICT_KIND,
             "import_id": f"open-webui:{self.id}:{revision:x}",
             "response_id": self.message_id,
             "value": value,
             "critique": data.comment,
             "reason": data.reason,
             "model": data.model_id,
+            "user": self.user_id,
         }
         if [turn["role"] for turn in turns[-2:]] == ["user", "assistant"]:
             line |= {"prompt": turns[-2]["content"], "response": turns[-1]["content"], "history": turns[:-2]}
@@ -91,6 +117,8 @@ class _Rating(_Model):
         while message := unvisited.pop(next_id or "", None):
             turns.append({"role": message.role or "user", "content": message.text.encode(errors="replace").decode()})
             next_id = message.parent
+        if isinstance(self.system, str) and self.system.strip():
+            turns.append({"role": "system", "content": self.system.encode(errors="replace").decode()})
         return turns[::-1]
 
 
@@ -99,37 +127,35 @@ def _read_export(path: Path) -> list[dict[str, Any]]:
     try:
         if path.stat().st_size > MAX_EXPORT_BYTES:
             raise InputError(f"{path} is larger than 1 GiB: split the array into several files")
-        rows = json.loads(path.read_bytes())
+        items = json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not one JSON array ({error}): {_HOW}, or use `ingest` for a log") from None
-    if not isinstance(rows, list):
+    if not isinstance(items, list):
         raise InputError(f"{path} is not a JSON array: {_HOW}")
-    lines = []
-    for number, row in enumerate(rows, 1):
+    ratings = []
+    for number, row in enumerate(items, 1):
         try:
-            lines.append(_Rating.model_validate(row).line())
+            ratings.append(_Rating.model_validate(row).line())
         except ValidationError as error:
             name, problem = first_problem(error)
             raise InputError(f"{path}, item {number}, is no rating ({name or 'it'}: {problem}): {_HOW}") from None
-        if len(own_log.encode(lines[-1])) > MAX_LINE_BYTES:
+        if len(own_log.encode(ratings[-1])) > MAX_LINE_BYTES:
             raise InputError(f"{path}, item {number}, has a conversation longer than 16 MiB: remove that item")
-    if rows and not any("snapshot" in row for row in rows):
+    if items and not any("snapshot" in row for row in items):
         raise InputError(f"{path} lists ratings without their conversations (no `snapshot`): {_HOW}")
-    return lines[::-1]
+    return ratings[::-1]
 
 
 def import_export(db: Database, path: Path) -> Imported:
-    lines = _read_export(path)
+    ratings = _read_export(path)
     db.open(create=True)
-    result = Imported(ratings=len(lines))
-    for start in range(0, len(lines), _RATINGS_PER_COMMIT):
-        new = {link_key("import", line["import_id"]): line for line in lines[start : start + _RATINGS_PER_COMMIT]}
+    result = Imported(ratings=len(ratings))
+    for start in range(0, len(ratings), _RATINGS_PER_COMMIT):
+        new = {link_hash("import", line["import_id"]): line for line in ratings[start : start + _RATINGS_PER_COMMIT]}
         with db.write() as tx:
-            for known in tx.column(
-                "SELECT DISTINCT link FROM fs_lines WHERE link IN (SELECT value FROM json_each(?))", (json_list(new),)
-            ):
+            for known in tx.all(_KNOWN, links=new):
                 del new[known]
             for line in new.values():
                 line["history"] = tombstones.without_erased_turns(tx, line.get("history", []))
@@ -144,21 +170,18 @@ def import_export(db: Database, path: Path) -> Imported:
 
 def _retire_outdated(tx: Transaction) -> None:
     """A later revision supersedes an earlier one by itself, unless it withdraws the rating or edits the answer."""
-    revisions = sorted(
-        (time, key, item, standing, parse_line(raw)["import_id"].rpartition(":")[0])
-        for time, key, item, standing, raw in tx.stream(
-            f"""SELECT r.time, r.id, item, standing, raw
-            FROM fs_logs AS l CROSS JOIN fs_records AS r ON r.id BETWEEN l.id << {OFFSET_BITS} AND l.tail
-            CROSS JOIN fs_lines AS line ON line.id = r.id
-            WHERE l.path IS NULL AND link IS NOT NULL AND erased IS NULL"""
-        )
-    )
-    current = set({rating: item for _, _, item, _, rating in revisions}.values())
-    outdated = [
-        key for _, key, item, standing, _ in revisions if standing in ("open", "capped") and item not in current
-    ]
-    reason = "the rating was changed in Open WebUI"
-    marks.apply(tx, "exclude", marks.affected(tx, "exclude", outdated), reason, journal.OURSELVES)
+    own = logs.own(tx)
+    if own is None:
+        return
+    latest: dict[str, int | None] = {}  # each rating's item
+    standing: dict[int, int | None] = {}
+    for key, item, superseded_by, raw in tx.stream(_REVISIONS, first=own.first_key, last=own.tail):
+        latest[parse_line(raw)["import_id"].rpartition(":")[0]] = item
+        if superseded_by is None:
+            standing[key] = item
+    current = set(latest.values())
+    outdated = marks.affected(tx, Action.EXCLUDE, [key for key, item in standing.items() if item not in current])
+    marks.apply(tx, Action.EXCLUDE, outdated, "the rating was changed in Open WebUI", journal.OURSELVES)
 
 
 def _without_reasoning(text: str) -> str:

@@ -1,29 +1,83 @@
-"""Settles replays from the `train_step` and `train_error` lines that carry their batch ids."""
+"""What the daemon's `train_step` and `train_error` lines tell: how our steps ended, and that the model has changed."""
 
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import update
+
+from ..db import sightings
+from ..db.query import among, hinted, is_one_of, parameter, rows
+from ..db.schema import lines, steps
 from ..db.transaction import Transaction
-from ..pool import draws
-from ..records import link_key, number_of, parse_line, text_of
+from ..hashes import link_hash
+from ..lines import TRAIN_STEP, identifier_of, text_of
+from ..pool import steps as ledger
+from ..pool.steps import Result, Step
+from ..rules.steps import Cause, StepKind, StepState
+from . import stored_lines
+from .batch import Batch
+from .stored_lines import StoredLine
 
-MAX_ERROR_CHARACTERS = 2000
-_AWAITED = "fs_draws INDEXED BY fs_draws_awaited WHERE batch_id IS NOT NULL AND state IN ('enqueued', 'unknown')"
+TOO_LONG = "the prompt is longer than the 2,048 tokens that Trainfer takes, so it had nothing to work on"
+_REFUSED_FOR_MEMORY = "MemoryAdmissionError"
+_awaited = steps.c.batch_id.is_not(None), is_one_of(steps.c.state, StepState.ENQUEUED, StepState.UNKNOWN)
+_AWAITING = rows(Step, hinted(ledger.STEPS.where(*_awaited, among(steps.c.batch_id, "ids")), steps, "fs_draws_awaited"))
+_LINK = update(lines).where(lines.c.id == parameter("key"))
+_OUTCOME = stored_lines.query(
+    stored_lines.LINES.where(
+        lines.c.link == parameter("link"), lines.c.seq > parameter("after"), lines.c.erased.is_(None)
+    ).order_by(lines.c.seq, lines.c.id)
+)
 
 
-def outcome_is_awaited(tx: Transaction) -> bool:
-    return draws.in_flight(tx) is not None or tx.value(f"SELECT 1 FROM {_AWAITED}") is not None
+def take_in(tx: Transaction, base: int, seq: int, batch: Batch) -> None:
+    """For lines just stored."""
+    if not batch.outcomes:
+        return
+    if any(line.kind == TRAIN_STEP for line, _, _ in batch.outcomes):
+        tx.state.model_changed = seq
+    if not tx.state.steps:
+        return
+    _notice_restart(tx, batch)
+    ids = {base + line.offset: identifier_of(batch_id) for line, batch_id, _ in batch.outcomes}
+    awaiting = tx.all(_AWAITING, ids=ids.values())
+    # A step is stored before it is sent, so only a line that one awaits, or may be about to, is ever looked up.
+    sending = (flying := ledger.in_flight(tx)) and flying.state is StepState.RESERVED
+    wanted = {step.batch_id for step in awaiting}
+    tx.many(_LINK, [{"key": key, "link": link_hash("step", id)} for key, id in ids.items() if sending or id in wanted])
+    for step in sorted(awaiting):
+        settle_from_log(tx, step)
 
 
-def settle_from_log(tx: Transaction) -> None:
-    """Called when lines arrive and when a batch id does, because either can come first."""
-    for draw in tx.all(f"SELECT number, seq, batch_id FROM {_AWAITED} ORDER BY number"):
-        step = tx.one(
-            "SELECT kind, time, raw FROM fs_lines WHERE link = ? AND seq > ? AND erased IS NULL ORDER BY seq, id",
-            (link_key("step", draw.batch_id), draw.seq),
-        )
-        if step is None:
-            continue
-        line = parse_line(step.raw)
-        if step.kind == "train_step":
-            draws.settle(tx, draw.number, "trained", loss=number_of(line.get("loss")), at=step.time)
-        else:
-            error = ": ".join(filter(None, (text_of(line.get("error_type")), text_of(line.get("error")))))
-            draws.settle(tx, draw.number, "failed", error=error[:MAX_ERROR_CHARACTERS] or "train_error", at=step.time)
+def settle_from_log(tx: Transaction, step: Step) -> Step:
+    """Called when a step's line arrives and when its batch id does, because either can come first."""
+    line = tx.first(_OUTCOME, link=link_hash("step", step.batch_id), after=step.seq)
+    return ledger.settle(tx, step, _result(tx, step, line), at=line.parsed.time) if line else step
+
+
+def _result(tx: Transaction, step: Step, stored: StoredLine) -> Result:
+    line = stored.fields()
+    if stored.parsed.kind != TRAIN_STEP:
+        error = ": ".join(filter(None, (text_of(line.get("error_type")), text_of(line.get("error")))))
+        refused = line.get("error_type") == _REFUSED_FOR_MEMORY
+        return Result(StepState.REFUSED if refused else StepState.FAILED, error=error or stored.parsed.kind)
+    loss = _loss(line.get("loss"))
+    # The daemon cuts a sample silently. With no token of the response left, the loss is exactly 0.
+    if loss == 0 and step.kind is StepKind.REPLAY and tx.policy.is_trainfer:
+        return Result(StepState.FAILED, cause=Cause.TOO_LONG, error=TOO_LONG)
+    return Result(StepState.TRAINED, loss=loss)
+
+
+def _loss(value: Any) -> float | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        return float(value)
+    return None
+
+
+def _notice_restart(tx: Transaction, batch: Batch) -> None:
+    """The daemon numbers its steps from 0 at each start, and may have passed its old count before we look again."""
+    seen = sightings.last(tx)
+    if not tx.policy.is_trainfer or seen.steps is None or seen.time is None:
+        return
+    if any(type(token) is int and token <= seen.steps and line.time > seen.time for line, _, token in batch.outcomes):
+        sightings.save(tx, seen._replace(steps_fell=True))

@@ -4,21 +4,18 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from ..db import logs
 from ..db.engine import Database
-from ..db.transaction import Transaction, json_list
-from ..db.vocabulary import OFFSET_BITS, line_key, offset_of, record_id
+from ..db.keys import id_of, line_key
+from ..db.transaction import Transaction
 from ..errors import UsageError
-from ..records import MAX_LINE_BYTES, TEXT_FIELDS, name_of, parse_line
-from ..routing import UnroutableError, route, verdict_of
+from ..formats import either
+from ..lines import MAX_LINE_BYTES, TEXT_FIELDS, name_of
+from ..rules.fields import UnroutableError, verdict_of
+from ..rules.kinds import KINDS, route
 from ..times import Moment, parse_moment
-from . import batch
+from . import batch, stored_lines, storing
 from .logfile import Block
-
-_USED_BY = {
-    "value": ("binary",),
-    "better_response": ("rewrite", "preferred", "nl_critique_with_rewrite"),
-    "weight": ("rewrite", "preferred"),
-}
 
 
 def encode(line: dict[str, Any]) -> bytes:
@@ -28,27 +25,17 @@ def encode(line: dict[str, Any]) -> bytes:
 
 def append(tx: Transaction, raws: Sequence[bytes]) -> list[str]:
     """Returns the new records' ids."""
-    own = tx.one(
-        "SELECT fs_logs.id, tail + size + 1 FROM fs_logs JOIN fs_lines ON fs_lines.id = tail WHERE path IS NULL"
-    )
-    log, offset = (own[0], offset_of(own[1])) if own else (batch.start_log(tx, None), 0)
+    if own := logs.own(tx):
+        [tail] = stored_lines.at(tx, [own.tail])
+        log, offset = own.id, tail.parsed.fingerprint.end + 1
+    else:
+        log, offset = logs.start_own(tx), 0
     block = Block()
     for raw in raws:
         block.lines.append((offset, raw))
         offset += len(raw) + 1
-    batch.store(tx, log, batch.parse(block, None, tx.now))
-    return [record_id(line_key(log, offset)) for offset, _ in block.lines]
-
-
-def earlier_turns(tx: Transaction, keys: Sequence[int]) -> dict[int, list[dict[str, str]]]:
-    """The conversation before the prompt, for those of these records that were imported with one."""
-    rows = tx.all(
-        f"""SELECT line.id, raw FROM json_each(?) AS k
-        CROSS JOIN fs_logs AS l ON l.id = k.value >> {OFFSET_BITS} AND l.path IS NULL
-        CROSS JOIN fs_lines AS line ON line.id = k.value AND line.erased IS NULL""",
-        (json_list(keys),),
-    )
-    return {key: turns for key, raw in rows if (turns := parse_line(raw).get("history"))}
+    storing.store(tx, log, batch.parse(block, None, tx.now))
+    return [id_of(line_key(log, offset)) for offset, _ in block.lines]
 
 
 def add(db: Database, kind: str, time: Moment | None, fields: dict[str, Any]) -> str:
@@ -70,8 +57,9 @@ def _checked_line(kind: str, time: float, fields: dict[str, Any]) -> bytes:
     for name, value in given.items():
         if name in (*TEXT_FIELDS, "response_id") and not (type(value) is str and _is_unicode(value)):
             raise UsageError(f"cannot add this feedback: {name} is not valid text")
-        if kind not in _USED_BY.get(name, (kind,)):
-            raise UsageError(f"cannot add this feedback: {name} goes with {' or '.join(_USED_BY[name])}, not {kind}")
+        takers = [other for other in KINDS if name in KINDS[other].takes]
+        if takers and kind not in takers:
+            raise UsageError(f"cannot add this feedback: {name} goes with {either(takers)}, not {kind}")
     if "value" in given:
         given["value"] = verdict_of(given["value"])
     raw = encode({"kind": "feedback", "ts": time, "feedback_kind": kind, **given})

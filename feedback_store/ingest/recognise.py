@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import InputError
-from ..records import BadLineError, name_of, parse_line
+from ..lines import BadLineError, name_of, parse_line
 from .logfile import BLANK, LogFile
 
 _LINES_TO_TRY = 100

@@ -7,35 +7,40 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from ..db.transaction import Transaction, json_list
-from ..records import TEXT_FIELDS, chat_key, key_of, link_key, parse_line, text_of, time_of
+from sqlalchemy import insert, select
+
+from ..db.query import among, pairs, values
+from ..db.schema import tombstones
+from ..db.transaction import Transaction
+from ..hashes import exchange_hash, hash_of, link_hash
+from ..lines import EVAL_POINT, TEXT_FIELDS, parse_line, text_of, time_of
+from ..rules.fields import ERASED_TURN, Turn
+from .batch import Parsed
 
 Traces = list[int | None]
-ERASED_TURN = "[erased]"
+_BURY = insert(tombstones).prefix_with("OR REPLACE")
+_ANY = values(int, select(tombstones.c.key).limit(1))
+_BURIED = pairs(select(tombstones.c.key, tombstones.c.time).where(among(tombstones.c.key, "keys")))
 _TEXT_IN_BAD_LINE = re.compile(rf'"(?:{"|".join(TEXT_FIELDS)})"\s*:\s*("(?:[^"\\]++|\\.)*+")')
 
 
 def bury(tx: Transaction, keys: Iterable[int | None], seq: int) -> None:
-    tx.many(
-        "INSERT OR REPLACE INTO fs_tombstones VALUES (?, ?, ?)", [(key, seq, tx.now) for key in keys if key is not None]
-    )
+    tx.many(_BURY, [{"key": key, "seq": seq, "time": tx.now} for key in keys if key is not None])
 
 
 def buried(tx: Transaction, keys: Iterable[int | None]) -> dict[int | None, float]:
     """When each of these keys was erased, for those that were."""
-    return dict(
-        tx.all("SELECT key, time FROM fs_tombstones WHERE key IN (SELECT value FROM json_each(?))", (json_list(keys),))
-    )
+    return dict(tx.all(_BURIED, keys=keys))
 
 
-def returning(tx: Transaction, rows: Sequence[tuple[Any, ...]]) -> set[int]:
-    """The offsets of the rows of a batch that repeat erased text. What was written after the erasure is new."""
-    if tx.value("SELECT 1 FROM fs_tombstones LIMIT 1") is None:
+def returning(tx: Transaction, lines: Sequence[Parsed]) -> set[int]:
+    """The offsets of the lines of a batch that repeat erased text. What was written after the erasure is new."""
+    if tx.first(_ANY) is None:
         return set()
-    suspects = []
-    for offset, kind, _, _, _, checksum, error, raw in rows:
-        traces, time = traces_in_line(kind, error, raw)
-        suspects += [(checksum, offset, 0.0), *((trace, offset, time) for trace in traces)]
+    suspects: list[tuple[int | None, int, float]] = []
+    for line in lines:
+        traces, time = traces_in_line(line.kind, line.error, line.raw)
+        suspects += [(line.checksum, line.offset, 0.0), *((trace, line.offset, time) for trace in traces)]
     erased_at = buried(tx, (key for key, _, _ in suspects))
     return {offset for key, offset, time in suspects if time <= erased_at.get(key, -1)}
 
@@ -43,7 +48,7 @@ def returning(tx: Transaction, rows: Sequence[tuple[Any, ...]]) -> set[int]:
 def traces_of_feedback(prompt: str | None, response: str | None, better: str | None, critique: str | None) -> Traces:
     """What `traces_in_line` finds in any other line that holds this feedback's text."""
     texts = filter(None, (prompt, response, better, critique))
-    return [chat_key(prompt, response), _test_key(prompt, better), *map(_text_key, texts)]
+    return [exchange_hash(prompt, response), _test_key(prompt, better), *map(_text_key, texts)]
 
 
 def traces_in_line(kind: str | None, error: str | None, raw: bytes) -> tuple[Traces, float]:
@@ -56,25 +61,27 @@ def traces_in_line(kind: str | None, error: str | None, raw: bytes) -> tuple[Tra
         return traces, 0.0
     line = parse_line(raw)
     prompt, response = line.get("prompt"), line.get("response")
-    traces.append(chat_key(prompt, response))
-    if kind == "eval_point":  # how the daemon logs a test of a better response
+    traces.append(exchange_hash(prompt, response))
+    if kind == EVAL_POINT:  # how the daemon logs a test of a better response
         traces.append(_test_key(prompt, response))
     if not (prompt and response):
-        traces.append(link_key("chat", line.get("response_id")))
+        traces.append(link_hash("chat", line.get("response_id")))
     return traces, time_of(line.get("ts")) or 0.0
 
 
-def without_erased_turns(tx: Transaction, history: list[dict[str, str]]) -> list[dict[str, str]]:
+def without_erased_turns(tx: Transaction, history: list[Turn]) -> list[Turn]:
     """The earlier turns of a conversation, with each erased exchange blanked."""
-    exchanges = [chat_key(asked["content"], answer["content"]) for asked, answer in pairwise(history)]
+    exchanges = [exchange_hash(asked["content"], answer["content"]) for asked, answer in pairwise(history)]
     erased = buried(tx, exchanges) if exchanges else {}
     blank = {turn for first, key in enumerate(exchanges) if key in erased for turn in (first, first + 1)}
-    return [turn | {"content": ERASED_TURN} if number in blank else turn for number, turn in enumerate(history)]
+    return [
+        Turn(role=turn["role"], content=ERASED_TURN) if number in blank else turn for number, turn in enumerate(history)
+    ]
 
 
 def _test_key(prompt: Any, answer: Any) -> int | None:
-    return key_of("test", prompt, answer) if text_of(prompt) and text_of(answer) else None
+    return hash_of("test", prompt, answer) if text_of(prompt) and text_of(answer) else None
 
 
 def _text_key(text: str) -> int:
-    return key_of("text", text, "")
+    return hash_of("text", text, "")

@@ -1,43 +1,74 @@
 """Counts of records, read from the tallies instead of the records."""
 
-from ..db.filters import EVERY_CATEGORY, STATUS_TESTS, pool_moment
+from collections.abc import Sequence
+from functools import cache
+
+from sqlalchemy import func, select, union_all
+
+from ..db.query import Query, hinted, is_one_of, pairs, parameter, values
+from ..db.schema import records, tallies
+from ..db.statuses import HAS_STATUS, moment
 from ..db.transaction import Transaction
-from ..db.vocabulary import STATUSES
-from ..times import DAY
+from ..rules.kinds import CATEGORIES
+from ..rules.statuses import CAN_EXPIRE, RecordStatus, Standing
+from ..times import DAY, day_of
+
+_r, _t = records.c, tallies.c
+_waiting = hinted(select(_r.id).where(HAS_STATUS[RecordStatus.WAITING]), records, "fs_records_due")
+_resting = union_all(
+    select(_r.capped_at).where(_r.capped_at.is_not(None)), select(_r.passed).where(_r.passed.is_not(None)), _waiting
+)
+_RESTING = values(int, select(func.count()).select_from(_resting.limit(parameter("enough")).subquery()))
+_in_time = _r.due > parameter("now"), _r.time >= _r.due - parameter("max_age")
+_NEXT_DUE = values(float, select(_r.due).where(*_in_time).order_by(_r.due).limit(1))
+_CAPPED_BEFORE = values(int, select(func.count()).where(_r.capped_at < parameter("time")))
 
 
-def by_status(tx: Transaction) -> dict[str, int]:
-    standings = dict(tx.all("SELECT standing, sum(records) FROM fs_tallies GROUP BY standing"))
-    moment = pool_moment(tx, tx.now)
-    cutoff_day = max(moment["cutoff"], 0) // DAY
-    expired, waiting = tx.one(
-        f"""SELECT
-            (SELECT coalesce(sum(records), 0) FROM fs_tallies WHERE day < :day AND standing = 'open')
-            + (SELECT count(*) FROM fs_records AS r
-               WHERE {STATUS_TESTS["expired"]} AND {EVERY_CATEGORY} AND time >= :day * {DAY}),
-            (SELECT count(*) FROM fs_records AS r INDEXED BY fs_records_due WHERE due > :now AND time >= :cutoff)""",
-        moment | {"day": cutoff_day},
-    )
-    timed = {"expired": expired, "waiting": waiting, "eligible": standings.get("open", 0) - expired - waiting}
-    return {status: (standings | timed).get(status, 0) for status in STATUSES}
+def by_status(tx: Transaction, categories: Sequence[str] = CATEGORIES) -> dict[str, int]:
+    now = moment(tx, tx.now)
+    day = day_of(max(now["cutoff"], 0))
+    all_days, earlier_days, that_day, waiting = _counts(tuple(categories))
+    standings = dict(tx.all(all_days))
+    expired = dict.fromkeys(CAN_EXPIRE, 0)
+    if now["cutoff"] > 0:
+        for standing, total in tx.all(earlier_days, day=day) + tx.all(that_day, midnight=day * DAY, **now):
+            expired[standing] += total
+    learned, unexpired = (standings.get(name, 0) - expired[name] for name in (Standing.LEARNED, Standing.OPEN))
+    wait = tx.one(waiting, **now)
+    timed = {
+        RecordStatus.EXPIRED: sum(expired.values()),
+        RecordStatus.LEARNED: learned,
+        RecordStatus.WAITING: wait,
+        RecordStatus.ELIGIBLE: unexpired - wait,
+    }
+    return {name.value: timed[name] if name in timed else standings.get(Standing(name), 0) for name in RecordStatus}
 
 
-def out_of_pool_for_now(tx: Transaction, enough: int) -> int:
-    """Waiting and capped records, counted no further than `enough`."""
-    count: int = tx.value(
-        """SELECT count(*) FROM (
-            SELECT 1 FROM fs_records WHERE capped_at IS NOT NULL UNION ALL
-            SELECT 1 FROM fs_records INDEXED BY fs_records_due WHERE due > :now AND time >= :cutoff LIMIT :enough
-        )""",
-        pool_moment(tx, tx.now) | {"enough": enough},
-    )
-    return count
+def resting(tx: Transaction, enough: int) -> int:
+    """Waiting, learned and capped records, which count towards the minimum. It counts no further than `enough`."""
+    return tx.one(_RESTING, enough=enough, **moment(tx, tx.now))
 
 
 def next_due(tx: Transaction) -> float | None:
     """When the first waiting record returns to the pool."""
-    due: float | None = tx.value(
-        "SELECT due FROM fs_records WHERE due > ? AND time >= due - ? ORDER BY due LIMIT 1",
-        (tx.now, tx.state.max_age_s),
+    return tx.first(_NEXT_DUE, now=tx.now, max_age=tx.state.max_age_s)
+
+
+def capped_before(tx: Transaction, time: float) -> int:
+    return tx.one(_CAPPED_BEFORE, time=time)
+
+
+_ByStanding = Query[tuple[Standing, int]]
+
+
+@cache
+def _counts(categories: tuple[str, ...]) -> tuple[_ByStanding, _ByStanding, _ByStanding, Query[int]]:
+    of_them = is_one_of(_r.category, *categories)
+    all_days = (
+        select(_t.standing, func.sum(_t.records)).where(is_one_of(_t.category, *categories)).group_by(_t.standing)
     )
-    return due
+    earlier_days = all_days.where(_t.day < parameter("day"), is_one_of(_t.standing, *CAN_EXPIRE))
+    that_day = select(_r.standing, func.count()).group_by(_r.standing)
+    that_day = that_day.where(HAS_STATUS[RecordStatus.EXPIRED], of_them, _r.time >= parameter("midnight"))
+    waiting = _waiting.with_only_columns(func.count()).where(of_them)
+    return pairs(all_days), pairs(earlier_days), pairs(that_day), values(int, waiting)

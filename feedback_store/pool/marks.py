@@ -1,35 +1,39 @@
-"""Records an exclude, include or reset, and applies it."""
+"""Marks: an exclude, an include or a reset of some items."""
 
-from typing import Literal
+from sqlalchemy import or_, select
 
 from ..db import journal
-from ..db.transaction import Transaction, json_list
-from . import standing
+from ..db.journal import Action
+from ..db.query import among, pairs
+from ..db.schema import items, marks, records
+from ..db.transaction import Transaction
+from . import standing, usage
 
-Action = Literal["exclude", "include", "reset"]
+_routable = (
+    select(records.c.id, records.c.item)
+    .outerjoin(items, items.c.item == records.c.item)
+    .where(among(records.c.id, "keys"), records.c.problem.is_(None))
+    .order_by(records.c.id)
+)
 _WOULD_CHANGE = {
-    "exclude": "i.exclusion IS NULL",
-    "include": "i.exclusion IS NOT NULL",
-    "reset": "(i.replays > 0 OR i.due IS NOT NULL)",
+    Action.EXCLUDE: pairs(_routable.where(items.c.exclusion.is_(None))),
+    Action.INCLUDE: pairs(_routable.where(items.c.exclusion.is_not(None))),
+    Action.RESET: pairs(_routable.where(or_(items.c.replays > 0, items.c.tested_at.is_not(None)))),
 }
 
 
 def affected(tx: Transaction, action: Action, keys: list[int]) -> dict[int, int]:
     """Those of the records that the action would change, each with its item."""
-    return dict(
-        tx.all(
-            f"""SELECT r.id, r.item FROM json_each(?) AS k CROSS JOIN fs_records AS r ON r.id = k.value
-            LEFT JOIN fs_items AS i ON i.item = r.item WHERE r.slot IS NOT NULL AND {_WOULD_CHANGE[action]}""",
-            (json_list(keys),),
-        )
-    )
+    return dict(tx.all(_WOULD_CHANGE[action], keys=keys))
 
 
-def apply(tx: Transaction, action: Action, records: dict[int, int], reason: str | None, actor: str) -> None:
-    if not records:
+def apply(tx: Transaction, action: Action, chosen: dict[int, int], reason: str | None, actor: str | None) -> None:
+    if not chosen:
         return
-    seq = journal.write(tx, action, journal.name_records(list(records)), reason, actor)
-    trainer = tx.policy.counted_as if action == "reset" else None
-    by_item = {item: key for key, item in records.items()}
-    tx.many("INSERT INTO fs_marks VALUES (?, ?, ?, ?)", [(item, seq, key, trainer) for item, key in by_item.items()])
-    standing.restate_items(tx, by_item)
+    seq = journal.write(tx, action, journal.name_records(list(chosen)), reason, actor)
+    trainer = tx.policy.counted_as if action is Action.RESET else None
+    by_item = {item: key for key, item in chosen.items()}
+    columns = ("item", "seq", "record", "trainer")
+    tx.insert_rows(marks, columns, [(item, seq, key, trainer) for item, key in by_item.items()])
+    usage.recount(tx, by_item)
+    standing.restate_items(tx, by_item.values())

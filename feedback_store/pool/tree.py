@@ -4,25 +4,24 @@ Each node sums the eligible records in a range of keys. It holds their newest ti
 time, so nothing underflows however old they are. A parent is always recomputed from its children, so nothing drifts.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from ..db.filters import EVERY_CATEGORY, STATUS_TESTS, pool_moment
-from ..db.transaction import Transaction, json_list
+from sqlalchemy import REAL, ColumnElement, Integer, delete, insert, literal_column, select
+
+from ..db.query import AnySelect, Condition, Query, among, each, hinted, is_one_of, parameter, values
+from ..db.schema import records, tree
+from ..db.statuses import EVERY_CATEGORY, HAS_STATUS, moment
+from ..db.transaction import Transaction
+from ..rules.statuses import CAN_EXPIRE, RecordStatus
 
 # How many bits of a key each level drops: a leaf covers 64 KiB of a log, and a top node 64 logs.
 LEVEL_BITS = (16, 6, 6, 18)
 _TOP = len(LEVEL_BITS) - 1
-_WITHIN = "BETWEEN p.value << :bits AND ((p.value + 1) << :bits) - 1"
-_RECORDS_BELOW = f"""
-SELECT r.id, r.time, 1.0, 1 FROM json_each(:parents) AS p CROSS JOIN fs_records AS r NOT INDEXED ON r.id {_WITHIN}
-WHERE {STATUS_TESTS["eligible"]}"""
-_NODES_BELOW = f"""
-SELECT node, newest, weight, size
-FROM json_each(:parents) AS p CROSS JOIN fs_tree ON level = :level - 1 AND node {_WITHIN}"""
 
-Node = Any  # a row of (number, newest time, weight at that time, records)
+Node = tuple[int, float, float, int]
+"""Its number, its newest time, its weight at that time and its records. A plain tuple, as a draw reads hundreds."""
 
 
 class Pick(NamedTuple):
@@ -31,28 +30,74 @@ class Pick(NamedTuple):
     pool_size: int
 
 
+def _below(number: ColumnElement[int]) -> Condition:
+    span = parameter("span", Integer)
+    return number.between(_parents.c.value * span, _parents.c.value * span + (span - 1))
+
+
+def _nodes(statement: AnySelect) -> Query[Node]:
+    return Query(statement, cast(Callable[[Sequence[Any]], Node], tuple))
+
+
+_r, _t, _parents = records.c, tree.c, each("parents")
+_at_level = select(_t.node, _t.newest, _t.weight, _t.size).where(_t.level == parameter("level"))
+_LEVEL = _nodes(_at_level.order_by(_t.node))
+_NODES_BELOW = _nodes(_at_level.select_from(_parents.join(tree, _below(_t.node))))
+_as_nodes = select(_r.id, _r.time, literal_column("1.0", REAL), literal_column("1", Integer)).where(
+    HAS_STATUS[RecordStatus.ELIGIBLE]
+)
+_RECORDS_BELOW = _nodes(hinted(_as_nodes.select_from(_parents.join(records, _below(_r.id))), records, None))
+_FIELDS = _t.keys()
+_WRITE = insert(tree).prefix_with("OR REPLACE")
+_REMOVE = delete(tree).where(_t.level == parameter("level"), among(_t.node, "nodes"))
+_fell_due = select(_r.id).where(_r.due.between(parameter("early"), parameter("late")))
+_expired = select(_r.id).where(
+    is_one_of(_r.standing, *CAN_EXPIRE), EVERY_CATEGORY, _r.time.between(parameter("early"), parameter("late"))
+)
+_FELL_DUE, _EXPIRED = values(int, _fell_due), values(int, _expired)
+
+
 def refresh(tx: Transaction, keys: Iterable[int]) -> None:
     """Recomputes the nodes above these records."""
-    below = keys
-    for level, bits in enumerate(LEVEL_BITS):
-        below = sorted({number >> bits for number in below})
-        if not below:
-            return
-        nodes = _compute(tx, level, below, tx.state.pool_time)
-        tx.many("INSERT OR REPLACE INTO fs_tree VALUES (?, ?, ?, ?, ?)", [(level, *node) for node in nodes])
-        emptied = set(below).difference(node[0] for node in nodes)
-        tx.many("DELETE FROM fs_tree WHERE level = ? AND node = ?", [(level, number) for number in emptied])
+    if stale := {key >> LEVEL_BITS[0] for key in keys}:
+        _refresh(tx, stale, [])
 
 
-def advance(tx: Transaction) -> None:
-    """Brings the tree to the present, whichever way the clock has moved."""
-    crossed = _crossed(tx)
-    tx.state.pool_time = tx.now
-    refresh(tx, crossed)
+def grow(tx: Transaction, first: int, eligible: Sequence[tuple[int, float]], changed: Iterable[int]) -> None:
+    """For records appended from the key `first`: the key and time of the eligible ones, and others to read.
+
+    A leaf that has only such records need not be read back.
+    """
+    stale = {key >> LEVEL_BITS[0] for key in (first, *changed)}
+    leaves = _merge_families([(key, time, 1.0, 1) for key, time in eligible], 0, tx.policy.half_life_s)
+    _refresh(tx, stale, [leaf for leaf in leaves if leaf[0] not in stale])
 
 
-def top(tx: Transaction) -> Sequence[Node]:
-    return tx.all("SELECT node, newest, weight, size FROM fs_tree WHERE level = ? ORDER BY node", (_TOP,))
+def _refresh(tx: Transaction, stale: set[int], new_leaves: list[Node]) -> None:
+    for level in range(_TOP + 1):
+        nodes = _compute(tx, level, sorted(stale), tx.state.pool_time) if stale else []
+        nodes += [] if level else new_leaves
+        tx.many(_WRITE, [dict(zip(_FIELDS, (level, *node), strict=True)) for node in nodes])
+        written = {node[0] for node in nodes}
+        if emptied := stale - written:
+            tx.run(_REMOVE, level=level, nodes=emptied)
+        if level < _TOP:
+            stale = {number >> LEVEL_BITS[level + 1] for number in stale | written}
+
+
+def clear(tx: Transaction) -> None:
+    tx.run(delete(tree))
+
+
+def crossed(tx: Transaction) -> list[int]:
+    """The records that expired or fell due between the tree's moment and now."""
+    (early, late), age = sorted((tx.state.pool_time, tx.now)), tx.state.max_age_s
+    expired = tx.all(_EXPIRED, early=early - age, late=late - age) if age < late else []
+    return tx.all(_FELL_DUE, early=early, late=late) + expired
+
+
+def top(tx: Transaction) -> list[Node]:
+    return tx.all(_LEVEL, level=_TOP)
 
 
 def size(nodes: Sequence[Node]) -> int:
@@ -82,40 +127,28 @@ def pick(tx: Transaction, nodes: Sequence[Node], draw: float) -> Pick:
 def chance(tx: Transaction, time: float) -> float:
     """The chance that an eligible record of that time is drawn next. Writes nothing."""
     nodes = top(tx)
-    if stale := sorted({key >> LEVEL_BITS[0] for key in _crossed(tx)}):
-        nodes = _compute(tx, 0, stale, tx.now) + list(
-            tx.all(
-                """SELECT node, newest, weight, size FROM fs_tree
-                WHERE level = 0 AND node NOT IN (SELECT value FROM json_each(?))""",
-                (json_list(stale),),
-            )
-        )
+    if stale := {key >> LEVEL_BITS[0] for key in crossed(tx)}:
+        current = [leaf for leaf in tx.all(_LEVEL, level=0) if leaf[0] not in stale]
+        nodes = _compute(tx, 0, sorted(stale), tx.now) + current
     if not nodes:
         return 0.0
     _, newest, total, _ = _merge(0, nodes, tx.policy.half_life_s)
     return float(2.0 ** (min(time - newest, 0) / tx.policy.half_life_s) / total)
 
 
-def _crossed(tx: Transaction) -> list[int]:
-    """The records that expired or fell due between the tree's moment and now."""
-    early, late = sorted((tx.state.pool_time, tx.now))
-    return tx.column(
-        f"""SELECT id FROM fs_records WHERE due BETWEEN :early AND :late UNION ALL
-        SELECT id FROM fs_records AS r
-        WHERE standing = 'open' AND {EVERY_CATEGORY} AND time BETWEEN :early - :age AND :late - :age""",
-        {"early": early, "late": late, "age": tx.state.max_age_s},
-    )
+def _children(tx: Transaction, level: int, parents: list[int], now: float) -> list[Node]:
+    if level:
+        return tx.all(_NODES_BELOW, parents=parents, span=1 << LEVEL_BITS[level], level=level - 1)
+    return tx.all(_RECORDS_BELOW, parents=parents, span=1 << LEVEL_BITS[level], **moment(tx, now))
 
 
-def _children(tx: Transaction, level: int, parents: list[int], moment: float) -> Sequence[Node]:
-    parameters = {"parents": json_list(parents), "bits": LEVEL_BITS[level], "level": level} | pool_moment(tx, moment)
-    return tx.all(_NODES_BELOW if level else _RECORDS_BELOW, parameters)
+def _compute(tx: Transaction, level: int, numbers: list[int], now: float) -> list[Node]:
+    return _merge_families(_children(tx, level, numbers, now), level, tx.policy.half_life_s)
 
 
-def _compute(tx: Transaction, level: int, numbers: list[int], moment: float) -> list[Node]:
-    bits, half_life = LEVEL_BITS[level], tx.policy.half_life_s
-    families = groupby(_children(tx, level, numbers, moment), lambda child: child[0] >> bits)
-    return [_merge(number, list(children), half_life) for number, children in families]
+def _merge_families(children: list[Node], level: int, half_life: float) -> list[Node]:
+    bits = LEVEL_BITS[level]
+    return [_merge(number, list(family), half_life) for number, family in groupby(children, lambda c: c[0] >> bits)]
 
 
 def _merge(number: int, nodes: Sequence[Node], half_life: float) -> Node:

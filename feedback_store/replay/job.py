@@ -23,8 +23,11 @@ class _FromNow(IntervalTrigger):  # type: ignore[misc]
 
 
 @contextmanager
-def every(interval_s: float, tick: Callable[[], None]) -> Iterator[None]:
-    """Calls `tick` now and at each interval, never twice at once. Leaving the block waits for a running call."""
+def every(interval_s: float, tick: Callable[[], None], each_second: Callable[[], None]) -> Iterator[None]:
+    """Calls `tick` now and at each interval, never twice at once. Leaving the block waits for a running call.
+
+    `each_second` is called from another thread, and so goes on while a tick hangs.
+    """
     # APScheduler logs each run and each overlap. Quieten only loggers that are ours alone.
     logging.getLogger(f"apscheduler.executors.{_EXECUTOR}").setLevel(logging.ERROR)
     logger = logging.getLogger("feedback_store.apscheduler")
@@ -36,13 +39,14 @@ def every(interval_s: float, tick: Callable[[], None]) -> Iterator[None]:
     )
     stopping = threading.Event()
 
-    def undo_steps_back() -> None:
-        # A wall clock that steps back an hour would stall the job for that hour.
+    def watch() -> None:
         while not stopping.wait(_CLOCK_CHECK_S):
+            each_second()
+            # A wall clock that steps back an hour would stall the job for that hour.
             if scheduler.get_job(job.id).next_run_time - datetime.now(UTC) > 2 * trigger.interval:
                 job.modify(next_run_time=datetime.now(UTC))
 
-    watchdog = threading.Thread(target=undo_steps_back, name="feedback-store-clock", daemon=True)
+    watchdog = threading.Thread(target=watch, name="feedback-store-clock", daemon=True)
     scheduler.start()
     watchdog.start()
     try:

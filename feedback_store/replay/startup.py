@@ -5,78 +5,82 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from random import Random
 
-from ..config import Policy, Settings
+from ..config import Settings
 from ..db import paths
 from ..db.engine import Database
 from ..db.locks import REPLAYING
 from ..errors import TrainerError, UsageError
 from ..files import same_file
 from ..ingest.recognise import check_path
+from ..rules.policy import Policy
 from ..trainers.loading import load_trainer, output_path, require_trainer
-from ..trainers.protocol import Scorer, Trainer
-from .tick import Replayer, Replaying
+from ..trainers.protocol import Activity, Anchorer, Answerer, Scorer, Trainer, offers
+from .calling import can_test
+from .teacher import Replaying
+from .tick import Replayer
 
 
-@contextmanager
-def following(
-    db: Database, settings: Settings, log: Path | None, trainer: Trainer | None, random: Random | None, must_exist: bool
-) -> Iterator[Replayer]:
-    """For `run`: the policy comes from the settings alone. Passing a trainer turns replay on, unless it is set off."""
-    if log and (must_exist or log.exists()):
-        check_path(log)
-    replays = settings.idle_replay or (trainer is not None and "idle_replay" not in settings.model_fields_set)
-    policy = Policy().changed(_changes(settings, trainer)) if replays else None
-    with _replayer(db, settings, log, policy, trainer, random, settings.idle_replay_threshold_s) as replayer:
-        yield replayer
+class Starter:
+    def __init__(self, db: Database, settings: Settings, random: Random | None) -> None:
+        self._db = db
+        self._settings = settings
+        self._random = random
+        self._last_given: Trainer | None = None
 
+    @contextmanager
+    def following(self, log: Path | None, trainer: Trainer | None, must_exist: bool) -> Iterator[Replayer]:
+        """For `run`: the policy comes from the settings alone. Passing a trainer turns replay on, unless it is off."""
+        settings = self._settings
+        if log and (must_exist or log.exists()):
+            check_path(log)
+        replays = settings.idle_replay or (trainer is not None and "idle_replay" not in settings.model_fields_set)
+        policy = Policy().changed(self._changes(trainer)) if replays else None
+        with self._replayer(log, policy, trainer, settings.idle_replay_threshold_s) as replayer:
+            yield replayer
 
-@contextmanager
-def on_demand(db: Database, settings: Settings, trainer: Trainer | None, random: Random | None) -> Iterator[Replayer]:
-    """For `replay`: the stored policy, changed only by what is given, and no wait for idleness."""
-    with db.read() as tx:
-        policy = tx.policy.changed(_changes(settings, trainer))
-        log = tx.state.followed
-        if log is None and policy.trainer == "trainfer":  # only its log tells how a replay ended
-            log = paths.latest(tx)
-            if log is None:
-                raise UsageError("the trainfer trainer needs the daemon's log: `ingest` or `run` it first")
-        known = log and paths.position(tx, log) is not None
-    if log and not known:
-        check_path(Path(log))
-    with _replayer(db, settings, Path(log) if log else None, policy, trainer, random, 0) as replayer:
-        yield replayer
+    @contextmanager
+    def on_demand(self, trainer: Trainer | None) -> Iterator[Replayer]:
+        """For `replay`: the stored policy, changed only by what is given, and no wait for idleness."""
+        with self._db.read() as tx:
+            policy = tx.policy.changed(self._changes(trainer))
+            log = tx.state.followed
+            if log is None and policy.is_trainfer:  # only its log tells how a replay ended
+                log = paths.latest(tx)
+                if log is None:
+                    raise UsageError("the trainfer trainer needs the daemon's log: `ingest` or `run` it first")
+            known = log and paths.position(tx, log) is not None
+        if log and not known:
+            check_path(Path(log))
+        with self._replayer(Path(log) if log else None, policy, trainer, 0) as replayer:
+            yield replayer
 
+    def _changes(self, trainer: Trainer | None) -> dict[str, object]:
+        named = {} if trainer is None else {"trainer": f"{type(trainer).__module__}:{type(trainer).__qualname__}"}
+        return self._settings.policy_changes() | named
 
-def _changes(settings: Settings, trainer: Trainer | None) -> dict[str, object]:
-    if trainer is None:
-        return settings.policy_changes()
-    return settings.policy_changes() | {"trainer": f"{type(trainer).__module__}:{type(trainer).__qualname__}"}
+    @contextmanager
+    def _replayer(
+        self, log: Path | None, policy: Policy | None, given: Trainer | None, threshold_s: float
+    ) -> Iterator[Replayer]:
+        with ExitStack() as stack:
+            replaying = None
+            if policy:
+                trainer = self._trainer(stack, policy, log, given)
+                is_new, self._last_given = trainer is not self._last_given, given
+                replaying = Replaying(_with_abilities(policy, trainer), trainer, threshold_s, self._random, is_new)
+            self._db.open(create=True)
+            yield stack.enter_context(Replayer(self._db, log, self._settings.replay_poll_interval_s, replaying))
 
-
-@contextmanager
-def _replayer(
-    db: Database,
-    settings: Settings,
-    log: Path | None,
-    policy: Policy | None,
-    trainer: Trainer | None,
-    random: Random | None,
-    threshold_s: float,
-) -> Iterator[Replayer]:
-    with ExitStack() as stack:
-        replaying = None
-        if policy:
-            db.locks.require_free(REPLAYING)  # before a model is loaded for nothing
-            if policy.trainer == "file":
-                _check_output(output_path(policy, settings.db), [db.path, *filter(None, [log])])
-            if trainer is None:
-                trainer = load_trainer(policy, settings)
-                if hasattr(trainer, "close"):
-                    stack.enter_context(closing(trainer))  # type: ignore[type-var]
-            _check_trainer(require_trainer(trainer, policy.trainer), policy)
-            replaying = Replaying(policy, trainer, threshold_s, random)
-        db.open(create=True)
-        yield stack.enter_context(Replayer(db, log, settings.replay_poll_interval_s, replaying))
+    def _trainer(self, stack: ExitStack, policy: Policy, log: Path | None, given: Trainer | None) -> Trainer:
+        self._db.locks.require_free(REPLAYING)  # before a model is loaded for nothing
+        if given is not None:
+            return require_trainer(given, policy.trainer)
+        if policy.trainer == "file":
+            _check_output(output_path(policy, self._settings.db), [self._db.path, *filter(None, [log])])
+        trainer = load_trainer(policy, self._settings)
+        if hasattr(trainer, "close"):
+            stack.enter_context(closing(trainer))  # type: ignore[type-var]
+        return trainer
 
 
 def _check_output(output: Path, ours: list[Path]) -> None:
@@ -86,14 +90,10 @@ def _check_output(output: Path, ours: list[Path]) -> None:
         raise TrainerError(f"cannot write replays to {output}: give --trainer-path a file in an existing folder")
 
 
-def _check_trainer(trainer: Trainer, policy: Policy) -> None:
-    if policy.replay_strategy != "forgotten":
-        return
-    can_score = isinstance(trainer, Scorer)
+def _with_abilities(policy: Policy, trainer: Trainer) -> Policy:
+    activity = Activity()
+    only_scores = offers(trainer, Scorer) and not offers(trainer, Answerer)
     with suppress(Exception):  # a trainer that is down is the tick's business
-        can_score = can_score and trainer.activity().can_score
-    if not can_score:
-        raise UsageError(
-            f"the strategy forgotten has to score samples, and this {policy.trainer} trainer cannot: "
-            "use local or the current version of Trainfer, or --strategy spaced"
-        )
+        activity = Activity(can_score=only_scores and trainer.activity().can_score)
+    abilities = {"trainer_can_test": can_test(trainer, activity), "trainer_can_anchor": offers(trainer, Anchorer)}
+    return policy.model_copy(update=abilities)

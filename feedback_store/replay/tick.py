@@ -1,38 +1,22 @@
-"""The tick: mirror, settle, check for idleness, draw, reserve, send."""
+"""The tick: mirror, settle, decide, and send what was decided."""
 
 import os
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from random import Random, SystemRandom
-from typing import Any, Self
+from typing import Self
 
-from ..config import Policy
-from ..db import journal
+from ..db import journal, skips
 from ..db.engine import Database
+from ..db.journal import Action
 from ..db.locks import FOLLOWING, REPLAYING, process_lock
 from ..db.transaction import Transaction
-from ..db.vocabulary import record_id
 from ..errors import StoreError, describe
-from ..formats import counted
 from ..ingest.follower import Follower, Poll
-from ..pool import counts, draws, standing, tree
+from ..rules.steps import Skip
 from ..times import show_time
-from ..trainers.protocol import Trainer
-from . import holds
-from .decisions import Decision, record_skip
-from .idle import TrainerWatch
-from .sender import Sender
-
-
-@dataclass(frozen=True)
-class Replaying:
-    """What a process needs to replay. Without it, ticks only mirror."""
-
-    policy: Policy
-    trainer: Trainer
-    idle_threshold_s: float
-    random: Random | None = None
+from .choosing import Order
+from .decisions import Decision
+from .teacher import Replaying, Teacher
 
 
 class Replayer:
@@ -44,43 +28,29 @@ class Replayer:
         self.at_end_of_log = False
         self._log = log
         self._follower = Follower(db, log) if log else None
-        self._policy = replaying and replaying.policy
-        self._watch = replaying and TrainerWatch(replaying.trainer, db.clock, replaying.idle_threshold_s)
-        self._sender = replaying and Sender(db, replaying.trainer, replaying.random or SystemRandom())
-        self._flying_since: float | None = None
+        self._teacher = Teacher(db, replaying, self._poll) if replaying else None
         self._started = 0
+        self._running_tick: object | None = None
+        self._tick_last_seen: object | None = None
         self._stack = ExitStack()
 
     @property
     def refusals(self) -> int:
         """In a row."""
-        return self._watch.refusals if self._watch else 0
+        return self._teacher.watch.refusals if self._teacher else 0
 
     def __enter__(self) -> Self:
         db = self.db
         who = f"process {os.getpid()} of {journal.operator()}"
         with ExitStack() as stack:
             stack.enter_context(db.locks.holding(FOLLOWING))
-            if self._policy:
+            if self._teacher:
                 stack.enter_context(db.locks.holding(REPLAYING, f"{who}, since {show_time(db.clock.time())}"))
             if self._follower:
                 stack.enter_context(closing(self._follower))
             with db.write() as tx:
-                if (crashed := tx.state.scheduler) and not db.locks.is_held(process_lock(crashed)):
-                    journal.write(
-                        tx, "stopped", f"the scheduler died after its tick at {show_time(tx.state.last_tick or 0)}"
-                    )
-                    db.locks.remove(process_lock(crashed))
-                self._started = journal.write(
-                    tx, "started", f"{who}, {'replaying' if self._policy else 'only mirroring'}"
-                )
+                self._record_start(tx, who)
                 stack.enter_context(db.locks.holding(process_lock(self._started), who))
-                if self._policy:
-                    draws.give_up_if_lost(tx)
-                    standing.adopt(tx, self._policy)
-                if self._speaks_for_store():
-                    self._beat(tx)
-                    tx.state.last_skip = None
             stack.callback(self._record_stop, who)
             self._stack = stack.pop_all()
         return self
@@ -90,102 +60,63 @@ class Replayer:
 
     def tick(self) -> Decision:
         """Never raises: an error is a decision too, and the next tick runs."""
+        self._running_tick = object()
         try:
-            return self._replay_or_skip(self._watch, self._sender) if self._watch and self._sender else self._mirror()
+            return self._teach(self._teacher) if self._teacher else self._mirror()
         except Exception as error:
-            decision = Decision("error", describe(error))
+            decision = Decision(Skip.ERROR, describe(error))
             with suppress(StoreError), self.db.write() as tx:  # the store may be what failed
                 self._skip(tx, decision)
             return decision
+        finally:
+            self._running_tick = None
+
+    def finish(self) -> bool:
+        """A tick that only sees the last replay through. Returns whether to call it again."""
+        assert self._teacher
+        self._teacher.observe()
+        with self.db.write() as tx:
+            self._beat(tx)
+            rest = self._teacher.finish(tx)
+        if isinstance(rest, Order):
+            self._teacher.sender.send(rest)
+        return bool(rest)
+
+    def mirror_if_stuck(self) -> None:
+        """For another thread. Mirrors if the tick that ran at the last call still does, as when a trainer hangs."""
+        before, self._tick_last_seen = self._tick_last_seen, self._running_tick
+        if self._follower and before is not None and before is self._tick_last_seen:
+            with suppress(Exception):  # the next tick reports it
+                self._follower.poll()
 
     def _mirror(self) -> Decision:
         behind = self._poll().behind
         with self.db.write() as tx:
-            return self._skip(tx, Decision("disabled", "replay is off" + (f"; {behind}" if behind else "")))
+            return self._skip(tx, Decision(Skip.DISABLED, "replay is off" + (f"; {behind}" if behind else "")))
 
-    def settle(self) -> bool:
-        """The first half of a tick, which draws nothing. Returns whether a replay is still in flight."""
-        assert self._watch and self._sender
-        self._observe(self._watch, self._sender)
+    def _teach(self, teacher: Teacher) -> Decision:
+        teacher.observe()
         with self.db.write() as tx:
-            self._beat(tx)
-            return self._still_flying(tx, self._watch) is not None
-
-    def _replay_or_skip(self, watch: TrainerWatch, sender: Sender) -> Decision:
-        poll = self._observe(watch, sender)
-        with self.db.write() as tx:
-            tree.advance(tx)
-            top = list(tree.top(tx))
-            if skip := self._first_skip(tx, watch, poll, tree.size(top)):
-                return self._skip(tx, skip)
-            draw = sender.reserve(tx, top)
+            decided = teacher.decide(tx)
+            if isinstance(decided, Decision):
+                return self._skip(tx, decided)
             self._beat(tx)
             tx.state.last_skip = None
-            if draw.kind == "replay":
-                tx.count(("ticks", "replayed", 1))
-        state = "unknown"
-        try:
-            decision = sender.send(draw)
-            state = decision.state or state
-            return decision
-        finally:
-            watch.answered(state)
-
-    def _observe(self, watch: TrainerWatch, sender: Sender) -> Poll:
-        # The trainer is asked first because its answer can be slow, and the log must be fresh when we draw.
-        watch.look()
-        poll = self._poll()
-        if poll.grew:
-            watch.saw_work()
-        sender.catch_up(ask_trainer=not watch.unreachable)
-        return poll
-
-    def _still_flying(self, tx: Transaction, watch: TrainerWatch) -> Any:
-        now = self.db.clock.monotonic()
-        since = now if self._flying_since is None else self._flying_since
-        overdue = now - since >= draws.OUTCOME_WAIT_S
-        flying = draws.give_up_if_lost(tx, restarted=watch.journal_changes(tx), overdue=overdue)
-        self._flying_since = since if flying else None
-        return flying
-
-    def _first_skip(self, tx: Transaction, watch: TrainerWatch, poll: Poll, eligible: int) -> Decision | None:
-        flying = self._still_flying(tx, watch)
-        minimum = tx.policy.replay_min_records
-        if held := holds.release_dead(tx, self.db.locks):
-            return Decision("held", journal.describe_hold(journal.entry(tx, held)))
-        if poll.behind:
-            return Decision("catching_up", poll.behind)
-        if watch.unreachable:
-            return Decision("unreachable", watch.unreachable)
-        if watch.activity.conflict:
-            return Decision("conflict", "the daemon's own idle replay is on: restart it with idle_replay off")
-        if flying:
-            watch.saw_work()
-            detail = f"the replay of {record_id(flying.record)} has no outcome yet"
-            return Decision("in_flight", detail, flying.time + draws.OUTCOME_WAIT_S)
-        if (left := watch.backoff_left()) > 0:
-            return Decision("backing_off", f"the trainer refused {counted(watch.refusals, 'time')}", tx.now + left)
-        if eligible < minimum and eligible + counts.out_of_pool_for_now(tx, minimum) < minimum:
-            return Decision("too_few", f"there are fewer than {counted(minimum, 'replayable record')}")
-        if not eligible:
-            return Decision("nothing_eligible", "no record is eligible", counts.next_due(tx))
-        if (busy := watch.busy_for()) is not None:
-            return Decision("busy", "the trainer has not been idle for long enough", tx.now + busy)
-        return None
+        return teacher.sender.send(decided)
 
     def _poll(self) -> Poll:
-        poll = self._follower.poll() if self._follower else Poll(grew=False, behind=None)
+        poll = self._follower.poll() if self._follower else Poll(growth=0, behind=None)
         self.at_end_of_log = poll.behind is None
         return poll
 
     def _speaks_for_store(self) -> bool:
         """A process that only mirrors keeps quiet beside one that replays."""
-        return self._policy is not None or not self.db.locks.is_held(REPLAYING)
+        return self._teacher is not None or not self.db.locks.is_held(REPLAYING)
 
     def _skip(self, tx: Transaction, skip: Decision) -> Decision:
         if self._speaks_for_store():
             self._beat(tx)
-            record_skip(tx, skip)
+            skips.record(tx, skip.outcome, skip.detail, skip.expected)
         return skip
 
     def _beat(self, tx: Transaction) -> None:
@@ -194,9 +125,25 @@ class Replayer:
         if self._log and state.followed != str(self._log) and os.path.exists(self._log):  # noqa: PTH110  # never raises
             state.followed = str(self._log)
 
+    def _record_start(self, tx: Transaction, who: str) -> None:
+        locks = self.db.locks
+        if (crashed := tx.state.scheduler) and not locks.is_held(process_lock(crashed)):
+            journal.write(
+                tx, Action.STOPPED, f"the scheduler died after its tick at {show_time(tx.state.last_tick or 0)}"
+            )
+            locks.remove(process_lock(crashed))
+        self._started = journal.write(
+            tx, Action.STARTED, f"{who}, {'replaying' if self._teacher else 'only mirroring'}"
+        )
+        if self._teacher:
+            self._teacher.begin(tx)
+        if self._speaks_for_store():
+            self._beat(tx)
+            tx.state.last_skip = None
+
     def _record_stop(self, who: str) -> None:
         with self.db.write() as tx:
-            journal.write(tx, "stopped", who)
+            journal.write(tx, Action.STOPPED, who)
             if tx.state.scheduler == self._started:
                 tx.state.scheduler = None
         self.db.locks.remove(process_lock(self._started))

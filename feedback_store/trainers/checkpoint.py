@@ -1,8 +1,8 @@
 """The adapter folder: PEFT's two files, and the optimizer's state beside them.
 
 A save commits with one rename. The optimizer's state goes first, to a file named for its step. The weights then replace
-the old ones, and their header holds that step and the KTO baseline. So the weights on disk always name the optimizer
-file that belongs to them, and that file is always whole.
+the old ones, and their header holds that step, the KTO baseline and the adapter's name. So the weights on disk always
+name the optimizer file that belongs to them, and that file is always whole.
 """
 
 import fcntl
@@ -34,6 +34,8 @@ class Checkpoint:
     config: dict[str, Any]
     weights: dict[str, torch.Tensor]
     optimizer: dict[str, torch.Tensor]
+    name: str | None = None
+    """Made up when the adapter was, so that a new one in the same folder is known for new."""
 
 
 class AdapterFolder:
@@ -55,6 +57,7 @@ class AdapterFolder:
                     config=dict(json.loads((self.path / CONFIG_FILE).read_bytes())),
                     weights=safetensors.torch.load((self.path / WEIGHTS_FILE).read_bytes()),
                     optimizer=safetensors.torch.load(self._optimizer_path(progress["step"]).read_bytes()),
+                    name=progress.get("name"),
                 )
         except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
             raise TrainerError(f"cannot read the adapter in {self.path}: {describe(error)}") from error
@@ -85,7 +88,9 @@ class AdapterFolder:
             self.path.chmod(0o700)
             self._replace(self.path / CONFIG_FILE, json.dumps(checkpoint.config, indent=2, default=sorted).encode())
         os.fsync(folder)
-        progress = json.dumps({"step": checkpoint.step, "kto_baseline": checkpoint.kto_baseline})
+        progress = json.dumps(
+            {"step": checkpoint.step, "kto_baseline": checkpoint.kto_baseline, "name": checkpoint.name}
+        )
         header = {"format": "pt", HEADER_KEY: progress}
         self._replace(self.path / WEIGHTS_FILE, safetensors.torch.save(checkpoint.weights, header))
 

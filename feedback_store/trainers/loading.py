@@ -4,8 +4,9 @@ import pkgutil
 import sys
 from pathlib import Path
 
-from ..config import Policy, Settings
+from ..config import Settings
 from ..errors import FeedbackStoreError, TrainerError, UsageError, describe
+from ..rules.policy import Policy
 from .protocol import Trainer
 
 

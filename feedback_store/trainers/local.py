@@ -1,30 +1,33 @@
 """The `local` trainer: a LoRA adapter, trained in this process. It needs the `local` extra."""
 
 import inspect
+import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
 
-from feedback_store.errors import TrainerError, describe
-from feedback_store.trainers.chat_tokens import ChatEncoder
+from feedback_store.errors import SampleTooLongError, TrainerError, describe
+from feedback_store.trainers.chat_tokens import ChatEncoder, Exchange
 from feedback_store.trainers.checkpoint import AdapterFolder, Checkpoint
-from feedback_store.trainers.objectives import hindsight_loss, kto_loss, weighted_sft_loss
+from feedback_store.trainers.objectives import Sample, anchor_loss, hindsight_loss, kto_loss, weighted_sft_loss
 from feedback_store.trainers.protocol import Activity, Outcome, Replay
 
 LORA_RANK = 16
 LORA_ALPHA = 32
 LORA_LAYERS = ("q_proj", "v_proj", "up_proj", "down_proj")
 MAX_GRADIENT_NORM = 1.0
+ANCHOR_TOKENS = 28
+ANSWER_TOKENS = 256
 
 
 class LocalTrainer:
-    """Trains one step per replay, and saves it before it reports it.
+    """Takes one step for each replay and each anchor step, and saves it before it reports it.
 
     `model` is a hub name or a folder. `dtype` is that of the frozen base model; the adapter is always float32.
     """
@@ -61,6 +64,7 @@ class LocalTrainer:
         # These share the parameters' memory, so they stay current. Left to decide on embeddings, PEFT asks the hub.
         self._weights = get_peft_model_state_dict(self._model, save_embedding_layers=False)
         self._optimizer = torch.optim.AdamW(self._parameters, lr=learning_rate, fused=True)
+        self._name = saved.name if saved else uuid.uuid4().hex
         if saved:
             with _as_trainer_error(f"the adapter in {adapter_dir} does not fit {name}"):
                 self._restore(saved)
@@ -69,11 +73,50 @@ class LocalTrainer:
             self._save(step=0, kto_baseline=0.0)
 
     def activity(self) -> Activity:
-        return Activity()
+        return Activity(steps=self._saved.step, keeps_weights=True, weights=self._name)
 
     def train(self, replay: Replay, /) -> Outcome:
+        return self._step(lambda: self._loss(replay))
+
+    def anchor(self, replay: Replay, /) -> Outcome:
+        """The reference is the model with its adapter off."""
+        return self._step(lambda: (self._drift(replay.samples), self._saved.kto_baseline))
+
+    def score(self, prompt: str, response: str, /) -> float:
+        """The share of the response's tokens, end of turn included, that are the model's first choice."""
+        with _as_trainer_error("cannot score"), torch.no_grad():
+            logits, targets = self._response_logits([self._encoder.encode(prompt, response)])
+        return int((logits.argmax(dim=-1) == targets).sum()) / len(targets)
+
+    def answer(self, prompt: str, /) -> str:
+        return self.answer_all([prompt], ANSWER_TOKENS)[0]
+
+    def answer_all(self, prompts: Sequence[str], tokens: int, /) -> list[str]:
+        """Greedy responses of at most that many tokens, made in one batch."""
+        with _as_trainer_error("cannot answer"):
+            given, rooms = zip(*map(self._encoder.encode_prompt, prompts), strict=True)
+            stops, width = self._encoder.stop_tokens, max(map(len, given))
+            ids = torch.tensor([stops[:1] * (width - len(row)) + row for row in given], device=self._device)
+            mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in given], device=self._device)
+            # A model's own settings may penalise repetition, and then this would not be what `score` measures.
+            greedy = GenerationConfig(  # type: ignore[no-untyped-call]
+                max_new_tokens=min(tokens, *rooms),
+                do_sample=False,
+                repetition_penalty=1.0,
+                eos_token_id=stops,
+                pad_token_id=stops[0],
+            )
+            made = self._model.generate(input_ids=ids, attention_mask=mask, generation_config=greedy)  # type: ignore[no-untyped-call]
+        return [self._encoder.decode(row) for row in made[:, width:].tolist()]
+
+    def log_likelihood(self, prompt: str, response: str, /) -> float:
+        """The mean log-probability of the response's tokens."""
+        with _as_trainer_error("cannot score"), torch.no_grad():
+            return self._policy({"prompt": prompt}, response).item()
+
+    def _step(self, loss_and_baseline: Callable[[], tuple[torch.Tensor, float]]) -> Outcome:
         try:
-            loss, kto_baseline = self._loss(replay)
+            loss, kto_baseline = loss_and_baseline()
             if not torch.isfinite(loss):
                 raise TrainerError(f"the loss is {loss.item()}")
             torch.autograd.backward(loss)
@@ -81,23 +124,14 @@ class LocalTrainer:
                 raise TrainerError("the gradient is not finite")
             self._optimizer.step()
             self._save(self._saved.step + 1, kto_baseline)
+        except SampleTooLongError:
+            raise
         except Exception as error:  # Whatever it was, the rollback makes "failed" the truth.
             self._restore(self._saved)
             return Outcome("failed", error=_one_line(error))
         finally:
             self._optimizer.zero_grad()
         return Outcome("trained", loss=loss.item())
-
-    def score(self, prompt: str, response: str, /) -> float:
-        """The share of the response's tokens, end of turn included, that are the model's first choice."""
-        with _as_trainer_error("cannot score"), torch.no_grad():
-            logits, targets = self._response_logits(prompt, response)
-        return int((logits.argmax(dim=-1) == targets).sum()) / len(targets)
-
-    def log_likelihood(self, prompt: str, response: str, /) -> float:
-        """The mean log-probability of the response's tokens."""
-        with _as_trainer_error("cannot score"), torch.no_grad():
-            return self._policy(prompt, response).item()
 
     def _loss(self, replay: Replay) -> tuple[torch.Tensor, float]:
         """The loss, and the KTO baseline to keep if the step succeeds."""
@@ -111,23 +145,36 @@ class LocalTrainer:
                 return kto_loss(replay.samples, self._policy, self._reference, baseline)
         raise TrainerError(f"the local trainer has no objective {replay.objective!r}")
 
-    def _policy(self, prompt: str, response: str) -> torch.Tensor:
-        return -torch.nn.functional.cross_entropy(*self._response_logits(prompt, response))
+    def _policy(self, sample: Sample, response: str) -> torch.Tensor:
+        exchange = self._encoder.encode(sample["prompt"], response, sample.get("history", ()))
+        return -torch.nn.functional.cross_entropy(*self._response_logits([exchange]))
 
-    def _reference(self, prompt: str, response: str) -> torch.Tensor:
+    def _reference(self, sample: Sample, response: str) -> torch.Tensor:
         with torch.no_grad(), self._model.disable_adapter():
-            return self._policy(prompt, response)
+            return self._policy(sample, response)
 
-    def _response_logits(self, prompt: str, response: str) -> tuple[torch.Tensor, torch.Tensor]:
-        """The logits that predict each response token, and those tokens."""
-        exchange = self._encoder.encode(prompt, response)
-        tokens = torch.tensor(exchange.prompt + exchange.response, device=self._device)
-        count = len(exchange.response)
+    def _drift(self, samples: list[Sample]) -> torch.Tensor:
+        whole = [self._encoder.encode(sample["prompt"], sample["response"]) for sample in samples]
+        starts = [Exchange(exchange.prompt, exchange.response[:ANCHOR_TOKENS]) for exchange in whole]
+        with torch.no_grad(), self._model.disable_adapter():
+            reference, _ = self._response_logits(starts)
+        return anchor_loss(self._response_logits(starts)[0], reference)
+
+    def _response_logits(self, exchanges: Sequence[Exchange]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The logits that predict each response token, and those tokens, one response after another."""
+        rows = [exchange.prompt + exchange.response[:-1] for exchange in exchanges]
+        first, width = min(len(exchange.prompt) for exchange in exchanges) - 1, max(map(len, rows))
+        # Padding at the end needs no mask, as no token attends to a later one.
+        tokens = torch.tensor([row + row[-1:] * (width - len(row)) for row in rows], device=self._device)
         # Positions and not a count: a count slices the hidden states, and torch then copies the whole output layer.
-        positions = torch.arange(len(exchange.prompt) - 1, len(tokens) - 1, device=self._device)
-        options = {"logits_to_keep": positions} if self._can_skip_logits else {}
-        logits = self._model(input_ids=tokens[None, :-1], use_cache=False, **options).logits
-        return logits[0, -count:].float(), tokens[-count:]
+        options = {"logits_to_keep": torch.arange(first, width, device=self._device)} if self._can_skip_logits else {}
+        logits = self._model(input_ids=tokens, use_cache=False, **options).logits[:, first - width :]
+        spans = [
+            own[len(exchange.prompt) - 1 - first :][: len(exchange.response)]
+            for own, exchange in zip(logits, exchanges, strict=True)
+        ]
+        targets = [token for exchange in exchanges for token in exchange.response]
+        return torch.cat(spans).float(), torch.tensor(targets, device=self._device)
 
     def _save(self, step: int, kto_baseline: float) -> None:
         optimizer = {
@@ -136,7 +183,9 @@ class LocalTrainer:
             for slot, value in slots.items()
         }
         config = self._model.active_peft_config.to_dict()
-        checkpoint = Checkpoint(step, kto_baseline, config, _copy_to_cpu(self._weights), _copy_to_cpu(optimizer))
+        checkpoint = Checkpoint(
+            step, kto_baseline, config, _copy_to_cpu(self._weights), _copy_to_cpu(optimizer), self._name
+        )
         self._folder.save(checkpoint)
         self._saved = checkpoint
 
@@ -175,7 +224,14 @@ def _lora_config(base: PreTrainedModel, name: str) -> LoraConfig:
 
 
 def _copy_to_cpu(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+    """In one transfer, as each waits for the GPU. All that we save is float32."""
+    if not tensors:
+        return {}
+    flat = torch.cat([tensor.detach().flatten() for tensor in tensors.values()]).cpu()
+    pieces = torch.split(flat, [tensor.numel() for tensor in tensors.values()])
+    return {
+        name: piece.view(tensor.shape).clone() for (name, tensor), piece in zip(tensors.items(), pieces, strict=True)
+    }
 
 
 def _one_line(error: Exception) -> str:
@@ -187,5 +243,7 @@ def _as_trainer_error(action: str) -> Iterator[None]:
     """torch, transformers and the hub client share no base class for their errors."""
     try:
         yield
+    except SampleTooLongError:
+        raise
     except Exception as error:
         raise TrainerError(f"{action}: {_one_line(error)}") from error

@@ -1,4 +1,4 @@
-"""The losses of the three objectives. Each works on the mean log-probability of a response's tokens."""
+"""The losses of the objectives."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,15 +10,15 @@ KTO_WEIGHTS = {"desirable": 1.0, "undesirable": 1.5}
 KTO_BASELINE_DECAY = 0.9
 
 Sample = dict[str, Any]
-LogLikelihood = Callable[[str, str], torch.Tensor]
-"""Takes a prompt and a response."""
+LogLikelihood = Callable[[Sample, str], torch.Tensor]
+"""The mean log-probability of a response's tokens, after the sample's question."""
 
 
 def weighted_sft_loss(samples: list[Sample], policy: LogLikelihood) -> torch.Tensor:
     """Weights are relative within a step, as in Trainfer, so a lone sample's weight has no effect."""
     weights = [float(sample.get("weight", 1.0)) for sample in samples]
     losses = [
-        -policy(sample["prompt"], sample["response"]) * (weight / sum(weights))
+        -policy(sample, sample["response"]) * (weight / sum(weights))
         for sample, weight in zip(samples, weights, strict=True)
     ]
     return torch.stack(losses).sum()
@@ -35,7 +35,7 @@ def hindsight_text(sample: Sample) -> str:
 
 
 def hindsight_loss(samples: list[Sample], policy: LogLikelihood) -> torch.Tensor:
-    return -torch.stack([policy(sample["prompt"], hindsight_text(sample)) for sample in samples]).mean()
+    return -torch.stack([policy(sample, hindsight_text(sample)) for sample in samples]).mean()
 
 
 def kto_loss(
@@ -44,10 +44,17 @@ def kto_loss(
     """The loss and the next baseline. One sample cannot estimate KTO's KL term, so a running mean stands in."""
     losses, log_ratios = [], []
     for sample in samples:
-        prompt, response, label = sample["prompt"], sample["response"], sample["label"]
-        log_ratio = KTO_BETA * (policy(prompt, response) - reference(prompt, response))
+        response, label = sample["response"], sample["label"]
+        log_ratio = KTO_BETA * (policy(sample, response) - reference(sample, response))
         margin = log_ratio - baseline if label == "desirable" else baseline - log_ratio
         losses.append(KTO_WEIGHTS[label] * torch.sigmoid(-margin))
         log_ratios.append(log_ratio.item())
     mean_log_ratio = sum(log_ratios) / len(log_ratios)
     return torch.stack(losses).mean(), KTO_BASELINE_DECAY * baseline + (1 - KTO_BASELINE_DECAY) * mean_log_ratio
+
+
+def anchor_loss(logits: torch.Tensor, reference_logits: torch.Tensor) -> torch.Tensor:
+    """KL(reference || model), as a mean over positions."""
+    return torch.nn.functional.kl_div(
+        logits.log_softmax(-1), reference_logits.log_softmax(-1), reduction="batchmean", log_target=True
+    )

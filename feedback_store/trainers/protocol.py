@@ -1,7 +1,9 @@
 """What the scheduler needs of a trainer. It makes one call at a time, never inside a transaction."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, TypeGuard, TypeVar, runtime_checkable
+
+_Optional = TypeVar("_Optional")
 
 
 @dataclass(frozen=True)
@@ -15,11 +17,15 @@ class Activity:
     """The trainer replays feedback by itself, so we must not."""
     can_score: bool = True
     """False if `score` exists but this version of the trainer cannot serve it."""
+    keeps_weights: bool | None = None
+    """Whether what it has learned outlives a restart. If False, every count starts again after one."""
+    weights: str | None = None
+    """Names the model that it trains, such as one adapter, through all steps. With a new name, counts start again."""
 
 
 @dataclass(frozen=True)
 class Replay:
-    """One training step to take. `objective` and `samples` are the spec."""
+    """One training step to take. `objective` and `samples` are the spec. An anchor step has no `feedback_id`."""
 
     replay_id: str
     feedback_id: str
@@ -60,7 +66,36 @@ class Reporter(Protocol):
 
 @runtime_checkable
 class Scorer(Protocol):
-    """Optional, for the `forgotten` strategy."""
+    """Optional, for tests."""
 
     def score(self, prompt: str, response: str, /) -> float:
         """The share of the response's tokens that greedy decoding would pick. 1.0 means the model has it."""
+
+
+@runtime_checkable
+class Answerer(Protocol):
+    """Optional, for tests where there is no `score`."""
+
+    def answer(self, prompt: str, /) -> str:
+        """The model's greedy response. It may begin with reasoning."""
+
+
+@runtime_checkable
+class BriefAnswerer(Protocol):
+    """Optional beside `answer`, to spare a test the whole of a long wrong answer."""
+
+    def answer_briefly(self, prompt: str, tokens: int, /) -> str:
+        """As `answer`, but it may stop once the answer, without its reasoning, has that many tokens."""
+
+
+@runtime_checkable
+class Anchorer(Protocol):
+    """Optional, for anchor steps."""
+
+    def anchor(self, replay: Replay, /) -> Outcome:
+        """Pull the predictions on each sample's `prompt` and `response` towards the reference model's."""
+
+
+def offers(trainer: object, method: type[_Optional]) -> TypeGuard[_Optional]:
+    """Unlike `isinstance`, it is not misled by a plain attribute that happens to be called `answer`."""
+    return all(callable(getattr(trainer, name, None)) for name in vars(method) if not name.startswith("_"))

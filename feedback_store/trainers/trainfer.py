@@ -1,19 +1,28 @@
 """The `trainfer` trainer: HTTP to the daemon, in its earlier version or its current one."""
 
 import time
+import uuid
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
-from ..errors import TrainerError, TrainerUnavailableError, describe
+from ..errors import SampleTooLongError, TrainerError, TrainerStuckError, TrainerUnavailableError, describe
+from ..lines import OUR_REQUESTS
+from .http import Client, NeverSentError
 from .protocol import Activity, Outcome, Replay
 
 # A step freezes the earlier daemon, so a slow answer is its only sign of one.
 SLOW_HEALTH_S = 1.0
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+MAX_TOKENS = 2048  # the daemon cuts a sample there
+_ANSWER_TOKENS = 256
 _SPEC_REJECTED = (400, 413, 422)
 _NOT_TAKEN = ("queue_full", "shutting_down", "shutdown_dropped", "memory_admission")
+# The first token of the answer in the chat template protects most. The raw text adds the positions after it.
+_ANCHOR_SCOPES = {
+    "kwargs": {"scope": "target_position", "weight": 1.0},
+    "batch_objectives": [{"name": "kl_anchor", "scope": "full_sequence", "weight": 1.0}],
+}
 
 
 class _Lock(BaseModel):
@@ -37,6 +46,12 @@ class _Accepted(BaseModel):
 
 class _Score(BaseModel):
     fraction: float = Field(ge=0, le=1)
+    total: int | None = None
+
+
+class _Chat(BaseModel):
+    content: str | None = Field(validation_alias=AliasPath("choices", 0, "message", "content"))
+    reasoning: str | None = Field(None, validation_alias=AliasPath("choices", 0, "message", "reasoning_content"))
 
 
 class _Failure(BaseModel):
@@ -57,39 +72,75 @@ class TrainferTrainer:
     def __init__(self, url: str, timeout_s: float) -> None:
         self._url = url
         self._timeout_s = timeout_s
-        # No httpx.Client: it would log every poll to a host's logger, and send conversations through HTTP_PROXY.
-        # No kept connections: with a stale one, a request that was never sent looks like a lost reply.
-        self._transport = httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
+        self._client = Client()
         self._lock: _Lock | None = None
         self._running: set[str] = set()
+        self._silent_since: float | None = None
+        self._reasons = False
 
     def close(self) -> None:
-        self._transport.close()
+        self._client.close()
 
     def activity(self) -> Activity:
+        asked, silent_since, self._silent_since = time.monotonic(), self._silent_since, None
         try:
-            health = self._call("GET", "/health", None, _Health, SLOW_HEALTH_S)
+            health = self._call("GET", "/health", None, _Health, min(SLOW_HEALTH_S, self._timeout_s))
         except httpx.TimeoutException:
-            return Activity(busy=True)
+            self._silent_since = silent_since or asked
+            if time.monotonic() - self._silent_since < self._timeout_s:
+                return Activity(busy=True)
+            raise TrainerStuckError(
+                f"{self._url}/health has not answered for {self._timeout_s:g} s: "
+                "see whether Trainfer hangs, or raise --trainer-timeout"
+            ) from None
         except (httpx.HTTPError, TrainerError) as error:
             raise TrainerUnavailableError(describe(error)) from error
+        is_current = health.own_replay is not None
         return Activity(
             busy=self._lock_is_busy(health.scheduler) or health.queue_depth > 0,
             steps=health.commit_cursor,
             conflict=bool(health.own_replay),
-            can_score=health.own_replay is not None,
+            can_score=is_current,
+            keeps_weights=is_current,  # it saves them when it exits, and loads them when it starts
         )
 
     def train(self, replay: Replay) -> Outcome:
-        spec = {"objective": replay.objective, "samples": replay.samples}
+        return self._submit({"objective": replay.objective, "samples": replay.samples})
+
+    def anchor(self, replay: Replay) -> Outcome:
+        one_step = {"chunk_size": len(replay.samples)}
+        return self._submit({"objective": replay.objective, "samples": replay.samples} | one_step | _ANCHOR_SCOPES)
+
+    def score(self, prompt: str, response: str) -> float:
+        score = self._post("/v1/eval/greedy_rank", {"prompt": prompt, "response": response}, _Score)
+        if score.total == 0:
+            raise SampleTooLongError(f"the prompt is longer than the {MAX_TOKENS:,} tokens that Trainfer takes")
+        return score.fraction
+
+    def answer(self, prompt: str) -> str:
+        return self.answer_briefly(prompt, _ANSWER_TOKENS)
+
+    def answer_briefly(self, prompt: str, tokens: int) -> str:
+        """Reasoning uses up tokens too. So once the model has shown any, it gets room for that."""
+        limit = min(tokens, MAX_TOKENS) + (MAX_TOKENS if self._reasons else 0)
+        request = {"messages": [{"role": "user", "content": prompt}], "max_tokens": limit, "temperature": 0}
+        chat = self._post("/v1/chat/completions", request, _Chat)
+        if not self._reasons and (chat.reasoning or "think>" in (chat.content or "")):
+            self._reasons = True
+            return self.answer_briefly(prompt, tokens)
+        return chat.content or ""
+
+    def _submit(self, batch: dict[str, Any]) -> Outcome:
         try:
-            return Outcome("enqueued", self._call("POST", "/v1/train", spec, _Accepted, self._timeout_s).batch_id)
+            return Outcome("enqueued", self._post("/v1/train", batch, _Accepted).batch_id)
         except _SpecRejectedError as error:
             return Outcome("failed", error=str(error))
 
-    def score(self, prompt: str, response: str) -> float:
-        pair = {"prompt": prompt, "response": response}
-        return self._call("POST", "/v1/eval/greedy_rank", pair, _Score, self._timeout_s).fraction
+    def _post(self, path: str, body: dict[str, Any], reply: type[_Reply]) -> _Reply:
+        try:
+            return self._call("POST", path, body, reply, self._timeout_s)
+        except httpx.TimeoutException:
+            raise TrainerError(f"{self._url}{path} did not answer within {self._timeout_s:g} s") from None
 
     def _lock_is_busy(self, now: _Lock | None) -> bool:
         """No field says that work is running. But work that started and has not ended since must be."""
@@ -107,7 +158,14 @@ class TrainferTrainer:
         return changed or bool(self._running) or any(now.waiting.values())
 
     def _call(self, method: str, path: str, body: Any, reply: type[_Reply], timeout_s: float) -> _Reply:
-        status, content = self._exchange(method, path, body, timeout_s)
+        # The daemon logs this id with a chat, which is how the mirror knows that one for ours.
+        headers = {"X-Request-ID": OUR_REQUESTS + uuid.uuid4().hex[:16]}
+        try:
+            status, content = self._client.exchange(method, self._url + path, headers, body, timeout_s)
+        except NeverSentError as error:
+            raise TrainerUnavailableError(
+                f"cannot reach Trainfer at {self._url} ({error}): start it, or check --trainer-url"
+            ) from error
         try:
             if status == 200:
                 return reply.model_validate_json(content)
@@ -122,23 +180,3 @@ class TrainferTrainer:
         if 300 <= status < 500 or failure.code in _NOT_TAKEN:
             raise TrainerUnavailableError(answer)
         raise TrainerError(answer)
-
-    def _exchange(self, method: str, path: str, body: Any, timeout_s: float) -> tuple[int, bytes]:
-        timeout = httpx.Timeout(timeout_s).as_dict()
-        request = httpx.Request(method, self._url + path, json=body, extensions={"timeout": timeout})
-        deadline = time.monotonic() + timeout_s
-        try:
-            response = self._transport.handle_request(request)
-        except _NEVER_SENT as error:
-            raise TrainerUnavailableError(
-                f"cannot reach Trainfer at {self._url} ({error}): start it, or check --trainer-url"
-            ) from error
-        try:
-            content = b""
-            for chunk in response.iter_bytes():
-                content += chunk
-                if time.monotonic() > deadline:  # httpx's timeout is for each read
-                    raise httpx.ReadTimeout("timed out")
-            return response.status_code, content
-        finally:
-            response.close()

@@ -1,6 +1,6 @@
 """Charts as inline SVG, drawn by pygal and coloured by our style sheet."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
@@ -13,17 +13,17 @@ from markupsafe import Markup
 from pygal.style import Style  # type: ignore[import-untyped]
 
 from ..history.status import DAYS_SHOWN
-from ..records import FEEDBACK_KINDS
+from ..rules.kinds import KIND_FILTERS
 from ..times import HOUR
 
-Days = list[dict[str, Any]]
+Days = Sequence[Mapping[str, Any]]
 _Point = tuple[Any, str]  # a value, and what hovering over it says
 _Series = tuple[str, tuple[_Point, ...]]
 
 _FEWEST_DAYS = 7
 _X_LABELS = 4
-_TIME_MARKS = 6
-_MARK_STEPS_S = (1, 10, 60, 120, 300, 600, 1800, HOUR, 2 * HOUR, 4 * HOUR)
+_TIME_LABELS = 6
+_LABEL_STEPS_S = (1, 10, 60, 120, 300, 600, 1800, HOUR, 2 * HOUR, 4 * HOUR)
 _LOOK = {
     "width": 360,
     "height": 210,
@@ -50,7 +50,7 @@ class Chart:
 def feedback_per_day(by_day: Days) -> Chart | None:
     days = _calendar(by_day)
     series = []
-    for kind in (*FEEDBACK_KINDS, "other"):
+    for kind in KIND_FILTERS:
         counts = {label: day.get("kinds", {}).get(kind, 0) for label, day in days.items()}
         if any(counts.values()):
             series.append((kind, tuple((count, f"{label}: {count:,} {kind}") for label, count in counts.items())))
@@ -86,16 +86,16 @@ def loss_by_objective(losses: dict[str, list[tuple[int, float]]]) -> Chart | Non
     )
 
 
-def time_marks(since: float, until: float) -> list[tuple[float, str]]:
+def time_labels(since: float, until: float) -> list[tuple[float, str]]:
     """Round local times in a window of up to a day, each with its label."""
-    step = next((step for step in _MARK_STEPS_S if until - since <= step * _TIME_MARKS), _MARK_STEPS_S[-1])
+    step = next((step for step in _LABEL_STEPS_S if until - since <= step * _TIME_LABELS), _LABEL_STEPS_S[-1])
     zone = datetime.fromtimestamp(until, UTC).astimezone().utcoffset() or timedelta()
     first = since + -(since + zone.total_seconds()) % step
-    marks = range(round(first), ceil(until), step)
-    return [(mark, datetime.fromtimestamp(mark).strftime("%H:%M" if step >= 60 else "%T")) for mark in marks]
+    moments = range(round(first), ceil(until), step)
+    return [(at, datetime.fromtimestamp(at).strftime("%H:%M" if step >= 60 else "%T")) for at in moments]
 
 
-def _calendar(by_day: Days) -> dict[str, dict[str, Any]]:
+def _calendar(by_day: Days) -> dict[str, Mapping[str, Any]]:
     """By label, every day up to the last one with feedback: a quiet day has to show as a gap."""
     if not by_day:
         return {}

@@ -1,14 +1,14 @@
 """A store's status as Prometheus metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..db.vocabulary import SKIPS, TEST_STATES
 from ..history.status import Status
+from ..rules.steps import Skip, StepKind
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PREFIX = "feedback_store_"
@@ -18,6 +18,10 @@ def exposition(status: Status) -> bytes:
     return generate_latest(_StatusCollector(status))
 
 
+def _from_zero(labels: Iterable[str], totals: dict[str, int]) -> dict[str, int]:
+    return {str(label): 0 for label in labels} | totals
+
+
 @dataclass(eq=False)
 class _StatusCollector(Collector):
     status: Status
@@ -25,12 +29,16 @@ class _StatusCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self.status
         # Every label starts at 0, or `increase` would miss its first rise.
-        ticks = dict.fromkeys(("replayed", "tested", *SKIPS), 0) | status.ticks
-        tests = dict.fromkeys(TEST_STATES, 0) | status.tests
+        ticks = _from_zero((*(kind.outcome for kind in StepKind), *Skip), status.ticks)
+        tests, anchors = (
+            _from_zero(StepKind.TEST.states, status.tests),
+            _from_zero(StepKind.ANCHOR.states, status.anchors),
+        )
         for kind, name, meaning, label, totals in (
             (GaugeMetricFamily, "records", "Feedback records.", "status", status.by_status),
             (GaugeMetricFamily, "replays", "Replays, with any trainer.", "state", status.replays),
-            (GaugeMetricFamily, "tests", "Tests made by the forgotten strategy.", "state", tests),
+            (GaugeMetricFamily, "tests", "Tests of corrections.", "state", tests),
+            (GaugeMetricFamily, "anchors", "Anchor steps.", "state", anchors),
             (CounterMetricFamily, "ticks", "Ticks of the scheduler.", "outcome", ticks),
         ):
             family = kind(_PREFIX + name, meaning, labels=[label])

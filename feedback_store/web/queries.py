@@ -7,7 +7,7 @@ from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
 from ..config import first_problem
-from ..db.filters import Filter
+from ..db.selection import Filter
 from ..errors import UsageError
 
 

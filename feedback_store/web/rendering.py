@@ -8,18 +8,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ..audit.timeline import OUTCOMES
-from ..db.vocabulary import STATUSES, VERDICTS
 from ..formats import counted, printable
 from ..history.export import FORMATS
 from ..history.overview import ACTIVITIES
-from ..records import FEEDBACK_KINDS
+from ..rules.fields import Verdict
+from ..rules.kinds import KIND_FILTERS
+from ..rules.statuses import RecordStatus
 from ..times import show_duration, show_time
 from .diff import MAX_CHARACTERS
 from .queries import link
 
 _SNIPPET_CHARACTERS = 200
 _TONES = {
-    "good": ("replaying", "eligible", "replayed", "trained", "remembered", "up", "resume"),
+    "good": ("replaying", "eligible", "learned", "replayed", "anchored", "trained", "remembered", "up", "resume"),
     "busy": ("busy", "in_flight", "catching_up", "reserved", "enqueued", "waiting", "capped", "tested"),
     "warn": ("held", "hold", "pause", "excluded", "exclude", "backing_off", "refused", "unknown", "forgotten"),
     "bad": ("died", "stalled", "error", "unreachable", "conflict", "failed", "unreplayable", "down", "trainer_down"),
@@ -70,9 +71,9 @@ _templates.globals.update(
     link=link,
     ACTIVITIES=ACTIVITIES,
     FORMATS=FORMATS,
-    KINDS=(*FEEDBACK_KINDS, "other"),
+    KINDS=KIND_FILTERS,
     MAX_CHARACTERS=MAX_CHARACTERS,
     OUTCOMES=OUTCOMES,
-    STATUSES=STATUSES,
-    VERDICTS=VERDICTS,
+    STATUSES=list(RecordStatus),
+    VERDICTS=list(Verdict),
 )

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from ..audit.timeline import Entry
-from ..db.filters import Filter
+from ..db.selection import Filter
 from ..store import FeedbackStore
 from . import charts, metrics
 from .diff import compare
@@ -35,7 +35,7 @@ def overview(store: Store) -> Response:
         "overview",
         status=status,
         recent=recent,
-        time_marks=charts.time_marks(recent.since, recent.until),
+        time_labels=charts.time_labels(recent.since, recent.until),
         per_day=charts.feedback_per_day(status.by_day),
         thumbs_up=charts.thumbs_up_share(status.by_day),
         loss=charts.loss_by_objective(recent.losses),

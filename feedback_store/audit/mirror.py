@@ -1,0 +1,128 @@
+"""Checks each stored line: against its checksum, against what was derived from it, and against the log itself."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, select, union_all
+
+from ..db import schema
+from ..db.keys import id_of
+from ..db.query import Query, parameter, values
+from ..db.schema import chats, lines, records, steps, texts
+from ..db.transaction import Transaction
+from ..errors import MismatchError
+from ..hashes import checksum
+from ..ingest import identity, stored_lines
+from ..ingest.batch import OVERSIZED, Batch, Parsed
+from ..ingest.deriving import Derived, complete, derive
+from ..ingest.logfile import LogFile
+from ..lines import TEXT_FIELDS, Line
+from ..pool.record import Record
+from ..rules.kinds import Stance, digest_of, lesson, route
+
+
+class _Stored(NamedTuple):
+    key: int
+    erased: int | None
+    line: Parsed
+    derived: Derived | None
+    digests: str | None  # of its item's steps under the rules in force, with commas between
+
+
+def _stored(row: Any) -> _Stored:
+    line, (key, _, erased, digests, copied), rest = row[:_LINE], row[_LINE : _LINE + 5], row[_LINE + 5 :]
+    copy, record = rest[: len(TEXT_FIELDS)], rest[len(TEXT_FIELDS) :]
+    derived = None if record[0] is None else Derived(Record(*record), None if copied is None else tuple(copy))
+    return _Stored(key, erased, Parsed(*line), derived, digests)
+
+
+_LINE = len(Parsed._fields)
+_digests = select(func.group_concat(steps.c.digest.distinct())).where(
+    steps.c.item == records.c.item, steps.c.seq > parameter("rules_changed")
+)
+_EVERY_LINE = Query(
+    stored_lines.LINES.add_columns(_digests.scalar_subquery(), *texts.c, *(records.c[name] for name in Record._fields))
+    .outerjoin(records, records.c.id == lines.c.id)
+    .outerjoin(texts, texts.c.id == lines.c.id),
+    _stored,
+)
+_LOST = values(
+    int,
+    union_all(*(select(key).where(key.not_in(select(lines.c.id))) for key in (records.c.id, schema.logs.c.tail))),
+)
+_NUMBERED = Query(
+    select(chats.c.number, lines.c.seq, lines.c.id, lines.c.erased)
+    .select_from(chats.join(lines, lines.c.id == chats.c.line))
+    .order_by(chats.c.number),
+    lambda row: (int(row[0]), int(row[1]), int(row[2]), row[3] is not None),
+)
+
+
+def check_stored(tx: Transaction, rules_changed: int) -> tuple[int, int]:
+    """Returns the number of lines, and the sum of the keys of the chats among them."""
+    count = chat_keys = 0
+    for stored in tx.stream(_EVERY_LINE, rules_changed=rules_changed):
+        count += 1
+        batch = Batch()
+        if problem := _problem(tx, stored, batch):
+            raise MismatchError(f"line {id_of(stored.key)} {problem}")
+        chat_keys += stored.key * len(batch.chats)
+    if (lost := tx.first(_LOST)) is not None:
+        raise MismatchError(f"line {id_of(lost)} is missing")
+    return count, chat_keys
+
+
+def check_chats(tx: Transaction, chat_keys: int) -> None:
+    last = (0, 0)
+    for expected, (number, seq, key, erased) in enumerate(tx.stream(_NUMBERED), 1):
+        if number != expected or (seq, key) <= last:
+            raise MismatchError(f"chat {expected} is missing, or out of order")
+        last, chat_keys = (seq, key), chat_keys - (0 if erased else key)
+    if chat_keys:
+        raise MismatchError("the chats that anchor steps are drawn from are not those of the logs")
+
+
+def check_against(tx: Transaction, path: Path) -> int:
+    """Returns how many of the file's bytes come after what is mirrored. A live log may well have some."""
+    with closing(LogFile(path)) as file:
+        comparisons = [identity.compare(tx, file, log) for log, _ in identity.relatives(tx, file)]
+        place, lacking = max(
+            comparisons, key=lambda found: (found[0].offset, found[1] is None), default=(identity.Place(), None)
+        )
+        rest = next(file.blocks(place.offset))
+        if rest and place.last is None:
+            raise MismatchError(f"{path} begins with a line that no mirrored log begins with: `ingest` it")
+        if rest and lacking:
+            offset = rest.oversized.offset if rest.oversized else rest.lines[0][0]
+            raise MismatchError(f"{path} differs from log {place.parent} at byte {offset}")
+        return max(file.stat().st_size - file.on_disk(place.offset), 0) if rest else 0
+
+
+def _problem(tx: Transaction, stored: _Stored, batch: Batch) -> str | None:
+    """It reads the line again, into `batch`."""
+    line = stored.line
+    if stored.erased or line.error == OVERSIZED:
+        copy = stored.derived and stored.derived.texts
+        return "should hold no text, but does" if line.raw or any(copy or ()) else None
+    if checksum(line.raw) != line.checksum:
+        return "was changed after it was mirrored"
+    batch.add(line.offset, line.raw, line.stated, line.time)
+    [again] = batch.lines
+    if (again.kind, again.time, again.ahead, not again.error) != (line.kind, line.time, line.ahead, not line.error):
+        return "has a kind, time or error that its text does not give"
+    if not batch.feedback:
+        return None if stored.derived is None else "is no feedback, but has a record"
+    [(_, fields)] = batch.feedback
+    if stored.derived is None or derive(tx, stored.key, line, fields) != stored.derived:
+        return "has no record, or one that its text does not give"
+    if stored.digests:
+        whole = complete(tx, stored.key, line, fields).fields
+        if not set(stored.digests.split(",")) <= _digests_of(stored.derived.record, whole):
+            return "gives another spec than its replays sent"
+    return None
+
+
+def _digests_of(record: Record, fields: Line) -> set[str]:
+    spec = route(record.kind, fields)
+    return {digest_of(spec), digest_of(lesson(fields, spec) if record.stance is Stance.CORRECTION else spec)}

@@ -1,0 +1,1 @@
+"""An operator's changes to the history: excluding, including, resetting and erasing."""

@@ -1,0 +1,99 @@
+"""The search index. Searching brings it up to date, so that ingest need not."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from sqlalchemy import func, insert, select, update
+
+from ..lines import TEXT_FIELDS
+from ..progress import Progress
+from . import logs, schema, views, words
+from .engine import Database
+from .keys import log_of
+from .query import among, parameter, rows, select_fields, values
+from .schema import records, search
+from .transaction import Transaction
+
+_RECORDS_PER_COMMIT = 4000
+_CHARACTERS_PER_COMMIT = 2**23
+
+
+class Texts(NamedTuple):
+    key: int
+    prompt: str | None
+    response: str | None
+    better_response: str | None
+    critique: str | None
+
+
+_texts, _key = select_fields(Texts, views.feedback), views.feedback.c.key
+TEXTS_OF = rows(Texts, _texts.where(among(_key, "keys")))
+_first, _last = parameter("first"), parameter("last")
+_NEXT = rows(Texts, _texts.where(_key.between(_first, _last)).order_by(_key).limit(_RECORDS_PER_COMMIT))
+_COUNT = values(int, select(func.count()).where(records.c.id.between(_first, _last)))
+_COVER_ALL = update(schema.logs)
+_COVER = _COVER_ALL.where(schema.logs.c.id == parameter("log"))
+_WRITE = insert(search)
+
+
+def catch_up(db: Database, progress: Progress | None) -> None:
+    with db.read() as tx:
+        behind = {log.id: n for log in logs.every(tx) if (n := tx.one(_COUNT, **_uncovered(log)))}
+    done, total = 0, sum(behind.values())
+    for log, left in behind.items():
+        while left > 0 and (indexed := _index_some(db, log)) is not None:
+            done, left = done + indexed, left - indexed
+            if progress and total > _RECORDS_PER_COMMIT:
+                progress(min(done, total), total)
+
+
+def forget_all(tx: Transaction) -> None:
+    """The next search builds the index again."""
+    tx.state.texts_changed += 1
+    tx.run(_WRITE, fs_search="delete-all")
+    tx.run(_COVER_ALL, searchable=None)
+
+
+@contextmanager
+def changing_texts(tx: Transaction, keys: Iterable[int]) -> Iterator[None]:
+    """The index keeps no text, so it has to be told what a record held before."""
+    tx.state.texts_changed += 1
+    covered = {log.id: log.searchable or -1 for log in logs.every(tx)}
+    indexed = [key for key in keys if key <= covered[log_of(key)]]
+    for texts in tx.all(TEXTS_OF, keys=indexed):
+        tx.run(_WRITE, fs_search="delete", **_entry(texts))
+    yield
+    tx.many(_WRITE, [_entry(texts) for texts in tx.all(TEXTS_OF, keys=indexed)])
+
+
+def _entry(texts: Texts) -> dict[str, object]:
+    return {"rowid": texts.key, **dict(zip(TEXT_FIELDS, map(words.spaced, texts[1:]), strict=True))}
+
+
+def _uncovered(log: logs.Log) -> dict[str, int]:
+    return {"first": log.first_key if log.searchable is None else log.searchable + 1, "last": log.tail}
+
+
+def _index_some(db: Database, log: int) -> int | None:
+    with db.read() as tx:
+        version = _version(tx, log)
+        entries, characters = [], 0
+        for key, *texts in tx.stream(_NEXT, **_uncovered(logs.one(tx, log))):
+            entries.append((key, *map(words.spaced, texts)))
+            characters += sum(map(len, filter(None, texts)))
+            if characters > _CHARACTERS_PER_COMMIT:
+                break
+    if not entries:
+        return None
+    with db.write() as tx:
+        if _version(tx, log) != version:
+            return 0
+        tx.insert_rows(search, ("rowid", *TEXT_FIELDS), entries)
+        tx.run(_COVER, log=log, searchable=entries[-1][0])
+    return len(entries)
+
+
+def _version(tx: Transaction, log: int) -> object:
+    """Changes if another process indexes, or changes, what we have just read."""
+    return logs.one(tx, log).searchable, tx.state.texts_changed

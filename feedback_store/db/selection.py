@@ -1,0 +1,170 @@
+"""One filter for listing, exporting and operating on feedback, and the query that it becomes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, literal_column, or_, select
+
+from ..errors import NotFoundError, UsageError
+from ..lines import TEXT_FIELDS
+from ..rules.fields import Verdict
+from ..rules.kinds import CATEGORIES, KIND_FILTERS, kind_of
+from ..rules.statuses import CAN_EXPIRE, RecordStatus
+from ..times import Moment, parse_window
+from . import logs, views, words
+from .keys import MAX_LOG, id_of, line_key, parse_id, sql_log_of
+from .query import AnySelect, Query, among, hinted, is_one_of, parameter, values
+from .schema import records, search
+from .statuses import EVERY_STANDING, HAS_STATUS, moment
+from .transaction import Transaction
+
+MAX_SEARCH_CHARACTERS = 1000
+_key, _time = records.c.id, records.c.time
+_IN_LOG = literal_column(sql_log_of("fs_records.id")) == parameter("log")
+_EXISTING = values(int, select(_key).where(among(_key, "keys")))
+_TIME_OF = values(float, select(_time).where(_key == parameter("key")))
+_ENDS_OF_LOG = [values(float, select(end(_time)).where(_IN_LOG)) for end in (func.min, func.max)]
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Selects the feedback records that meet every condition given."""
+
+    ids: Sequence[str] | None = None
+    kind: str | None = None
+    status: str | None = None
+    value: str | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+    log: int | None = None
+    search: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.ids, str | int):
+            object.__setattr__(self, "ids", [self.ids])
+        for name, choices in (("kind", KIND_FILTERS), ("status", RecordStatus), ("value", Verdict)):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, one_of(name, given, choices))
+        if self.log is not None and not 0 < self.log <= MAX_LOG:
+            raise UsageError(f"log is {self.log}, and should be a log's number, as in the id 1:48213")
+        if self.search is not None and not 0 < len(self.search.strip()) <= MAX_SEARCH_CHARACTERS:
+            raise UsageError(f"search should be from 1 to {MAX_SEARCH_CHARACTERS} characters long")
+
+
+def one_of(name: str, given: str, choices: Iterable[str]) -> str:
+    if (word := given.strip().lower()) not in (known := list(choices)):
+        raise UsageError(f"{name} is {given!r}, and should be one of {', '.join(known)}")
+    return word
+
+
+def find_key(tx: Transaction, given: str | int) -> int:
+    """The key of the record with the id LOG:OFFSET, or with a bare offset that only one has."""
+    log, offset = parse_id(given)
+    numbers = range(1, logs.count(tx) + 1) if log is None else [log]
+    keys = tx.all(_EXISTING, keys=[line_key(number, offset) for number in numbers])
+    if not keys:
+        raise NotFoundError(f"no feedback record has the id {given}: `list` shows the ids")
+    if len(keys) > 1:
+        raise UsageError(f"several logs have a record at {given}: say which of {', '.join(map(id_of, keys[:5]))}")
+    return keys[0]
+
+
+class _Shape(NamedTuple):
+    """A filter less its values: all that its statement depends on."""
+
+    status: str | None
+    categories: tuple[str, ...]
+    by_log: bool
+    by_ids: bool
+    by_words: bool
+    punctuation: int
+
+
+class Selection:
+    """A filter, fixed at one moment so that it can be read across several transactions."""
+
+    def __init__(self, tx: Transaction, where: Filter) -> None:
+        since, until = parse_window(where.since, where.until, tx.now)
+        now = moment(tx, tx.now)
+        # SQLite seeks by one bound on each side only, so give it the tightest.
+        if where.status == RecordStatus.EXPIRED:
+            until = min(until, now["cutoff"])
+        elif where.status in (RecordStatus.LEARNED, RecordStatus.WAITING, RecordStatus.ELIGIBLE):
+            since = max(since, now["cutoff"])
+        if where.log is not None:
+            first, last = (tx.one(end, log=where.log) or 0 for end in _ENDS_OF_LOG)
+            since, until = max(since, first), min(until, last + 1)
+        match, punctuation = words.query(where.search or "")
+        self._parameters: dict[str, Any] = {
+            **now,
+            "since": since,
+            "until": until,
+            "log": where.log,
+            "match": match,
+            **{f"punctuation{number}": text for number, text in enumerate(punctuation)},
+            "keys": [find_key(tx, given) for given in where.ids or ()],
+        }
+        categories = tuple(c for c in CATEGORIES if where.kind in (None, kind_of(c)) and where.value in (None, c))
+        self._shape = _Shape(
+            where.status, categories, where.log is not None, where.ids is not None, bool(match), len(punctuation)
+        )
+
+    def newest(self, tx: Transaction, limit: int, after: int | None = None) -> list[int]:
+        """One page of keys, newest first, continuing after the record `after`."""
+        until, last = self._parameters["until"], -1
+        if after is not None and (time := tx.one(_TIME_OF, key=after)) < until:
+            until, last = time, after
+        return tx.all(_newest(self._shape), **self._parameters | {"until": until, "after": last, "limit": limit})
+
+    def following(self, tx: Transaction, after: int, limit: int) -> list[int]:
+        """The next keys in id order."""
+        return tx.all(_following(self._shape), **self._parameters, after=after, limit=limit)
+
+    def everything(self, tx: Transaction) -> list[int]:
+        return self.following(tx, -1, -1)
+
+
+@lru_cache(maxsize=256)
+def _newest(shape: _Shape) -> Query[int]:
+    if shape.by_ids:
+        index = None
+    elif shape.status == RecordStatus.WAITING:
+        index = "fs_records_due"
+    elif shape.by_log and not shape.status and shape.categories == CATEGORIES:
+        index = "fs_records_log"
+    else:
+        index = "fs_records_facets"
+    until = parameter("until")
+    page = _matching(shape, index).where(_time <= until, or_(_time < until, _key < parameter("after")))
+    return values(int, page.order_by(_time.desc(), _key.desc()).limit(parameter("limit")))
+
+
+@lru_cache(maxsize=256)
+def _following(shape: _Shape) -> Query[int]:
+    key = search.c.rowid if shape.by_words else _key
+    rest = _matching(shape, None).where(_time < parameter("until"), key > parameter("after"))
+    return values(int, rest.order_by(key).limit(parameter("limit")))
+
+
+def _matching(shape: _Shape, index: str | None) -> AnySelect:
+    has_status = HAS_STATUS[RecordStatus(shape.status)] if shape.status else EVERY_STANDING
+    if shape.status == RecordStatus.EXPIRED:  # `until` has the cutoff in it, and has to be the only upper bound
+        has_status = is_one_of(records.c.standing, *CAN_EXPIRE)
+    found = select(_key).where(
+        _time >= parameter("since"),
+        has_status,
+        is_one_of(records.c.category, *shape.categories),
+    )
+    if shape.by_log:
+        found = found.where(_IN_LOG)
+    if shape.by_ids:
+        found = found.where(among(_key, "keys"))
+    for number in range(shape.punctuation):
+        holds = or_(*(func.instr(views.feedback.c[name], parameter(f"punctuation{number}")) for name in TEXT_FIELDS))
+        found = found.where(select(views.feedback.c.key).where(views.feedback.c.key == _key, holds).exists())
+    if shape.by_words:
+        found = found.select_from(search.join(records, _key == search.c.rowid))
+        found = found.where(search.c.fs_search.match(parameter("match")))
+    return hinted(found, records, None if shape.by_words else index)

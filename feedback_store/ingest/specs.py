@@ -1,0 +1,36 @@
+"""Reads back what a stored record trains as."""
+
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from ..db import views
+from ..db.query import Query, parameter
+from ..db.schema import records
+from ..db.transaction import Transaction
+from ..lines import TEXT_FIELDS
+from ..rules.kinds import Spec, lesson, route
+from ..rules.statuses import is_testable
+from . import stored_lines
+
+_FIELDS = ("kind", "value", "weight", *TEXT_FIELDS)
+_r, _view, _key = records.c, views.feedback.c, parameter("key")
+_RECORD = Query(
+    select(_r.item, _r.stance, _r.turns, *(_view[name] for name in _FIELDS)).where(_r.id == _key, _view.key == _key),
+    lambda row: (row[0], row[1], row[2], dict(zip(_FIELDS, row[3:], strict=True))),
+)
+
+
+class Trainable(NamedTuple):
+    item: int
+    spec: Spec
+    testable: bool
+
+
+def read(tx: Transaction, key: int) -> Trainable:
+    """For a routable record, under the policy in force."""
+    item, stance, turns, fields = tx.one(_RECORD, key=key)
+    if turns:
+        fields["history"] = stored_lines.earlier_turns(tx, [key])[key]
+    spec, testable = route(fields["kind"], fields), is_testable(tx.policy, stance, turns)
+    return Trainable(item, lesson(fields, spec) if testable else spec, testable)

@@ -1,0 +1,81 @@
+"""Chooses what each kind of step is about, and reserves it."""
+
+from random import Random
+from typing import NamedTuple
+
+from sqlalchemy import or_, select
+
+from ..db.query import parameter, values
+from ..db.schema import records
+from ..db.statuses import HAS_STATUS, moment
+from ..db.transaction import Transaction
+from ..ingest import ordinary_chats, specs
+from ..pool import steps, tree
+from ..pool.steps import Step
+from ..rules import anchoring
+from ..rules.kinds import Spec
+from ..rules.statuses import RecordStatus
+from ..rules.steps import StepKind, StepState
+
+
+class Order(NamedTuple):
+    """A step that is written down, and what to send for it."""
+
+    step: Step
+    spec: Spec
+
+
+_r, _key = records.c, parameter("key")
+# The test itself may have started a wait, which is not meant for the replay that it calls for.
+_in_play = or_(HAS_STATUS[RecordStatus.ELIGIBLE], HAS_STATUS[RecordStatus.WAITING])
+_IF_IN_PLAY = values(int, select(_r.item).where(_r.id == _key, _in_play))
+
+
+def draw(tx: Transaction, top: list[tree.Node], random: Random) -> Order:
+    """From the pool: a test of a testable record, or else a blind replay."""
+    u = _uniform(tx, random)
+    key, probability, pool_size = tree.pick(tx, top, u)
+    item, spec, testable = specs.read(tx, key)
+    tx.state.draws_since_recheck += 1
+    kind = StepKind.TEST if testable else StepKind.REPLAY
+    return Order(
+        steps.reserve(tx, kind, spec, key, item=item, draw=u, probability=probability, pool_size=pool_size), spec
+    )
+
+
+def recheck(tx: Transaction, key: int) -> Order:
+    item, spec, _ = specs.read(tx, key)
+    tx.state.draws_since_recheck = 0
+    return Order(steps.reserve(tx, StepKind.TEST, spec, key, item=item), spec)
+
+
+def replay_after(tx: Transaction, test: Step, spec: Spec) -> Order | None:
+    """None if the model passed, or the record has left the pool meanwhile. A recheck only puts a record back there."""
+    if test.state is not StepState.FORGOTTEN or test.draw is None:
+        return None
+    if tx.first(_IF_IN_PLAY, key=test.record, **moment(tx, tx.now)) != test.item:
+        return None
+    same = {name: getattr(test, name) for name in ("item", "draw", "probability", "pool_size")}
+    return Order(steps.reserve(tx, StepKind.REPLAY, spec, test.record, follows=test.number, **same), spec)
+
+
+def unanchored_replay(tx: Transaction) -> Step | None:
+    """The last step, if it is a replay whose anchor step is still owed."""
+    last = steps.last_taken(tx) if tx.policy.anchors else None
+    if last is None or last.kind is not StepKind.REPLAY or last.policy != tx.state.policy_seq:
+        return None
+    return last if last.ended is not None and last.state in (StepState.TRAINED, StepState.ENQUEUED) else None
+
+
+def anchor(tx: Transaction, replay: Step, random: Random) -> Order:
+    u, logged = _uniform(tx, random), ordinary_chats.count(tx)
+    chats = anchoring.choose(u, logged, tx.policy.anchors, lambda candidate: ordinary_chats.usable(tx, candidate))
+    spec, names = anchoring.anchor_spec(chats), " ".join(chat.name for chat in chats)
+    return Order(
+        steps.reserve(tx, StepKind.ANCHOR, spec, follows=replay.number, draw=u, pool_size=logged, chats=names), spec
+    )
+
+
+def _uniform(tx: Transaction, random: Random) -> float:
+    seed = tx.policy.seed
+    return random.random() if seed is None else steps.seeded_draw(seed, tx.state.steps + 1)

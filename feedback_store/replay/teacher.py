@@ -1,0 +1,146 @@
+"""Decides, for one tick, which step to take or why to take none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random, SystemRandom
+
+from ..db import holds, journal
+from ..db.engine import Database
+from ..db.transaction import Transaction
+from ..formats import counted
+from ..ingest.follower import Poll
+from ..pool import counts, rechecks, standing, steps, tree
+from ..pool.steps import OUTCOME_WAIT_S, Step
+from ..rules.policy import Policy
+from ..rules.steps import Skip
+from ..trainers.protocol import Trainer
+from . import choosing, restarts
+from .choosing import Order
+from .decisions import Decision
+from .sender import Sender, slot_lasts
+from .watch import TrainerWatch
+
+
+@dataclass(frozen=True)
+class Replaying:
+    """What a process needs to replay. Without it, ticks only mirror."""
+
+    policy: Policy
+    trainer: Trainer
+    idle_threshold_s: float
+    random: Random | None = None
+    trainer_is_new: bool = True
+    """False for the very object that was used last, which still has the weights that it had."""
+
+
+class Teacher:
+    def __init__(self, db: Database, replaying: Replaying, read_log: Callable[[], Poll]) -> None:
+        self._db = db
+        self._read_log = read_log
+        self._random = replaying.random or SystemRandom()
+        self._trainer_is_new = replaying.trainer_is_new
+        self.policy = replaying.policy
+        self.watch = TrainerWatch(replaying.trainer, db.clock, replaying.idle_threshold_s)
+        self.sender = Sender(db, replaying.trainer, self.watch, self._random, read_log)
+        self._poll = Poll(0, None)
+        self._growth = 0
+        self._last_news: tuple[int | None, int] | None = None
+        self._flying_since: float | None = None
+        self._first_step = 0
+
+    def begin(self, tx: Transaction) -> None:
+        steps.give_up_if_lost(tx)
+        standing.adopt(tx, self.policy)
+        self._first_step = tx.state.steps + 1
+
+    def observe(self) -> None:
+        """The half of a tick that needs no transaction."""
+        # The trainer is asked first because its answer can be slow, and the log must be fresh when we draw.
+        self.watch.look()
+        self._poll = self._read_log()
+        self.sender.catch_up()
+
+    def decide(self, tx: Transaction) -> Order | Decision:
+        standing.advance(tx)
+        if skip := self._obstacle(tx):
+            return skip
+        replay = choosing.unanchored_replay(tx)
+        if replay is None:
+            return self._draw_or_recheck(tx)
+        busy = None if self._in_same_slot(tx, replay) else self._busy(tx)
+        return busy or choosing.anchor(tx, replay, self._random)
+
+    def finish(self, tx: Transaction) -> Order | bool:
+        """Starts nothing new. Returns the anchor step that is owed, or else whether to look again."""
+        if self._obstacle(tx):
+            return steps.in_flight(tx) is not None
+        replay = choosing.unanchored_replay(tx)
+        if replay is None or self.watch.refusals:
+            return False
+        return self.watch.activity.busy or choosing.anchor(tx, replay, self._random)
+
+    def _obstacle(self, tx: Transaction) -> Decision | None:
+        watch = self.watch
+        self._take_in_news(tx)
+        flying = self._still_flying(tx)
+        if held := holds.in_force(tx, self._db.locks):
+            return Decision(Skip.HELD, journal.describe_hold(journal.event(tx, held)))
+        if self._poll.behind:
+            return Decision(Skip.CATCHING_UP, self._poll.behind)
+        if watch.unreachable:
+            return Decision(Skip.UNREACHABLE, watch.unreachable)
+        if watch.activity.conflict:
+            return Decision(Skip.CONFLICT, "the daemon's own idle replay is on: restart it with idle_replay off")
+        if flying:
+            watch.saw_work()
+            return Decision(Skip.IN_FLIGHT, f"{flying} has no outcome yet", flying.time + OUTCOME_WAIT_S)
+        if (left := watch.backoff_left()) > 0:
+            return Decision(Skip.BACKING_OFF, f"the trainer refused {counted(watch.refusals, 'time')}", tx.now + left)
+        return None
+
+    def _draw_or_recheck(self, tx: Transaction) -> Order | Decision:
+        top = tree.top(tx)
+        eligible, minimum = tree.size(top), tx.policy.replay_min_records
+        if eligible < minimum and eligible + counts.resting(tx, minimum) < minimum:
+            return Decision(Skip.TOO_FEW, f"there are fewer than {counted(minimum, 'replayable record')}")
+        its_turn = not eligible or tx.state.draws_since_recheck >= rechecks.DRAWS_PER_RECHECK
+        recheck = rechecks.first(tx) if its_turn else None
+        if recheck and recheck.due <= tx.now:
+            return self._busy(tx) or choosing.recheck(tx, recheck.key)
+        if eligible:
+            return self._busy(tx) or choosing.draw(tx, top, self._random)
+        dues = [due for due in (counts.next_due(tx), recheck and recheck.due) if due]
+        return Decision(Skip.NOTHING_ELIGIBLE, "no record is eligible", min(dues, default=None))
+
+    def _busy(self, tx: Transaction) -> Decision | None:
+        left = self.watch.busy_for()
+        return (
+            None
+            if left is None
+            else Decision(Skip.BUSY, "the trainer has not been idle for long enough", tx.now + left)
+        )
+
+    def _in_same_slot(self, tx: Transaction, replay: Step) -> bool:
+        return replay.number >= self._first_step and slot_lasts(tx, replay) and not self.watch.activity.busy
+
+    def _take_in_news(self, tx: Transaction) -> None:
+        watch, news = self.watch, (tx.state.last_visit, tx.state.model_changed)
+        if self._poll.growth != self._growth and news != self._last_news:  # or else only our tests wrote to the log
+            watch.saw_work()
+        if watch.unreachable or not self._poll.behind:  # the rest of the log may tell of a restart
+            restarts.notice(tx, watch)
+        if self._trainer_is_new and not (watch.unreachable or watch.activity.busy):
+            self._trainer_is_new = False
+            if watch.activity.steps is None:
+                restarts.model_may_have_changed(tx, "the trainer was started anew, and does not count its steps")
+        self._growth, self._last_news = self._poll.growth, (tx.state.last_visit, tx.state.model_changed)
+
+    def _still_flying(self, tx: Transaction) -> Step | None:
+        now = self._db.clock.monotonic()
+        since = now if self._flying_since is None else self._flying_since
+        flying = steps.give_up_if_lost(tx, overdue=now - since >= OUTCOME_WAIT_S)
+        self._flying_since = since if flying else None
+        if not flying and (number := self.sender.left_in_flight):
+            self.sender.left_in_flight = None
+            self.watch.count_refusal(steps.numbered(tx, number))
+        return flying

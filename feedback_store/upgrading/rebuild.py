@@ -1,0 +1,131 @@
+"""Derives everything again from the lines and the other facts. An upgrade, `db rebuild` and the tests all use this."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import Column, MetaData, Table, delete, func, insert, select, union, update
+
+from ..db import journal, logs, search_index
+from ..db.keys import line_key
+from ..db.query import AnySelect, among, parameter, rows, select_fields, values
+from ..db.schema import chats, counters, lines, marks, records, revisions, steps, tallies, texts
+from ..db.transaction import Transaction
+from ..ingest import stored_lines, storing
+from ..ingest.batch import Batch, Parsed
+from ..ingest.deriving import NO_TEXTS, Derived, derive, store_texts
+from ..ingest.logfile import BLOCK_BYTES
+from ..ingest.stored_lines import StoredLine
+from ..lines import OUTCOME_KINDS
+from ..pool import standing, tree, usage
+from ..pool.record import Record
+from ..progress import Progress
+from ..rules.reasons import Reason
+from ..rules.version import RULES
+
+_LINES_PER_BATCH = 20_000
+_LINES = values(int, select(func.coalesce(func.sum(counters.c.total), 0)).filter_by(family="lines", name="all"))
+_REREAD = update(lines).where(lines.c.id == parameter("key"))
+
+
+def rebuild(tx: Transaction, progress: Progress | None = None) -> None:
+    new_rules = tx.state.rules != RULES
+    # An erased record cannot be derived again, so what is left of it is a fact.
+    erased = _set_aside(tx, "erased", select_fields(Record, records).where(records.c.problem == Reason.ERASED), "id")
+    marked = _set_aside(tx, "marked", _marks_by_record())
+    numbered = _set_aside(
+        tx, "numbered", select(chats.c.line).join(lines, lines.c.id == chats.c.line).where(lines.c.erased.is_not(None))
+    )
+    for table in (records, texts, chats, tallies):
+        tx.run(delete(table))
+    tree.clear(tx)
+    search_index.forget_all(tx)
+    usage.recount_all(tx)
+    tx.state.pool_time = tx.now
+    _derive_records(tx, erased, progress)
+    _number_chats_by_arrival(tx, numbered)
+    if new_rules:
+        _follow_new_items(tx, marked)
+        tx.run(delete(revisions))
+        tx.state.rules = RULES
+        if tx.state.seq:  # a new store has no earlier rules to tell apart
+            journal.write(tx, journal.Action.RULES, RULES)
+    for table in (erased, marked, numbered):
+        table.drop(tx.connection)
+
+
+def _set_aside(tx: Transaction, name: str, content: AnySelect, key: str | None = None) -> Table:
+    """In a temporary table, so that memory does not grow with the store."""
+    columns = [Column(column.name, column.type, primary_key=column.name == key) for column in content.selected_columns]
+    table = Table(f"fs_{name}", MetaData(), *columns, prefixes=["TEMPORARY"])
+    table.create(tx.connection)
+    tx.run(insert(table).from_select(columns, content))
+    return table
+
+
+def _marks_by_record() -> AnySelect:
+    """A mark was about every record with its item, and new rules may give those records different items."""
+    sharing = select(marks.c.seq, records.c.id.label("record"), marks.c.trainer, marks.c.item)
+    sharing = sharing.select_from(records.join(marks, marks.c.item == records.c.item))
+    return select(union(sharing, select(marks.c.seq, marks.c.record, marks.c.trainer, marks.c.item)).subquery())
+
+
+def _derive_records(tx: Transaction, erased: Table, progress: Progress | None) -> None:
+    kept = rows(Record, select(erased).where(among(erased.c.id, "keys")))
+    done, total = 0, tx.one(_LINES)
+    for log in logs.every(tx):
+        base, stated = line_key(log.id, 0), None
+        for block in _blocks(tx, log):
+            batch, stated = _read_again(tx, block, stated)
+            derived = [derive(tx, base + parsed.offset, parsed, line) for parsed, line in batch.feedback]
+            gone = [line.key for line in block if line.erased]
+            derived += [Derived(record, NO_TEXTS) for record in tx.all(kept, keys=gone)]
+            store_texts(tx, derived)
+            standing.add(tx, sorted(record for record, _ in derived))
+            storing.number_chats(tx, [base + chat.offset for chat in batch.chats])
+            done += len(block)
+            if progress and total > _LINES_PER_BATCH:
+                progress(min(done, total), total)
+
+
+def _blocks(tx: Transaction, log: logs.Log) -> Iterator[list[StoredLine]]:
+    first = log.first_key
+    while first <= log.tail:
+        block = list(stored_lines.between(tx, first, min(first + BLOCK_BYTES // 2, log.tail)))
+        yield block
+        first = max(first + BLOCK_BYTES // 2 + 1, block[-1].key + block[-1].parsed.size if block else 0)
+
+
+def _read_again(tx: Transaction, block: list[StoredLine], stated: float | None) -> tuple[Batch, float | None]:
+    """Parses the lines, and corrects what the store says of them. Each keeps the time that it was given."""
+    batch, changes = Batch(), []
+    for key, _, erased, old in block:
+        if erased or not old.raw:
+            stated = old.stated
+            continue
+        stated = batch.add(old.offset, old.raw, old.stated if stated is None else max(stated, old.time), old.time)
+        new: Parsed = batch.lines[-1]
+        link = old.link if new.kind in OUTCOME_KINDS else new.link  # a step's depends on whether it was awaited
+        if (new.kind, link, new.ahead, new.error is None) != (old.kind, old.link, old.ahead, old.error is None):
+            changes.append({"key": key, "kind": new.kind, "link": link, "ahead": new.ahead, "error": new.error})
+            tx.count("lines", "bad", (new.error is not None) - (old.error is not None))
+    tx.many(_REREAD, changes)
+    return batch, stated
+
+
+def _number_chats_by_arrival(tx: Transaction, erased: Table) -> None:
+    """Past anchor steps drew from these numbers, so an erased chat keeps its own."""
+    every = union(select(chats.c.line), select(erased.c.line)).subquery()
+    arrivals = _set_aside(tx, "arrivals", select(every.c.line, lines.c.seq).join(lines, lines.c.id == every.c.line))
+    tx.run(delete(chats))
+    tx.run(insert(chats).from_select(["line"], select(arrivals.c.line).order_by(arrivals.c.seq, arrivals.c.line)))
+    arrivals.drop(tx.connection)
+
+
+def _follow_new_items(tx: Transaction, marked: Table) -> None:
+    """Steps and marks belong to records, and are counted by whatever items the new rules give those."""
+    of_step = select(records.c.item).where(records.c.id == steps.c.record).scalar_subquery()
+    tx.run(update(steps).values(item=func.coalesce(of_step, steps.c.item)))
+    tx.run(delete(marks))
+    moved = select(func.coalesce(records.c.item, marked.c.item), marked.c.seq, marked.c.record, marked.c.trainer)
+    moved = moved.select_from(marked.join(records, records.c.id == marked.c.record))
+    tx.run(insert(marks).prefix_with("OR IGNORE").from_select(["item", "seq", "record", "trainer"], moved))
+    standing.restate_all(tx)

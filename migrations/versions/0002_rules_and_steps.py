@@ -1,0 +1,185 @@
+"""Reason codes, claims on questions, and steps of any kind. feedback_store/db/schema.py explains each column.
+
+It moves the facts. The records are derived again, and the views made, when the store is next opened.
+"""
+
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+KEPT_OF_STEPS = """number, seq, uuid, kind, trainer, policy, time, objective, digest, record, record_name, item, draw,
+    probability, pool_size, state, answered, ended, batch_id, loss, score, error"""
+KEPT_OF_STATE = """id, seq, max_age_s, pool_time, policy_seq, policy_json, paused, followed, scheduler, poll_interval,
+    last_tick, last_skip, expected"""
+
+STATEMENTS = f"""
+DROP VIEW IF EXISTS events;
+DROP VIEW IF EXISTS feedback;
+DROP VIEW IF EXISTS replays;
+DROP VIEW IF EXISTS tests;
+DROP VIEW IF EXISTS decisions;
+
+ALTER TABLE fs_lines ADD COLUMN ahead REAL;
+
+CREATE TEMP TABLE old_draws AS SELECT * FROM fs_draws;
+DROP TABLE fs_draws;
+CREATE TABLE fs_draws (
+    number INTEGER NOT NULL PRIMARY KEY,
+    seq INTEGER NOT NULL,
+    uuid TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    trainer TEXT NOT NULL,
+    policy INTEGER NOT NULL,
+    time REAL NOT NULL,
+    objective TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    record INTEGER,
+    record_name TEXT,
+    item INTEGER,
+    chats TEXT,
+    draw REAL,
+    probability REAL,
+    pool_size INTEGER,
+    follows INTEGER,
+    state TEXT NOT NULL,
+    answered INTEGER,
+    settled INTEGER,
+    ended REAL,
+    batch_id TEXT,
+    loss REAL,
+    score REAL,
+    cause TEXT,
+    error TEXT,
+    answer TEXT
+) STRICT;
+INSERT INTO fs_draws ({KEPT_OF_STEPS}, follows, settled) SELECT {KEPT_OF_STEPS}, test, answered FROM old_draws;
+DROP TABLE old_draws;
+CREATE INDEX fs_draws_item ON fs_draws (item);
+CREATE INDEX fs_draws_time ON fs_draws (time);
+CREATE INDEX fs_draws_state ON fs_draws (kind, state, time);
+CREATE INDEX fs_draws_ended ON fs_draws (ended);
+CREATE INDEX fs_draws_awaited ON fs_draws (batch_id) WHERE batch_id IS NOT NULL AND state IN ('enqueued', 'unknown');
+
+CREATE TABLE fs_revisions (
+    record INTEGER NOT NULL,
+    until INTEGER NOT NULL,
+    question INTEGER,
+    stance INTEGER,
+    answer INTEGER,
+    item INTEGER,
+    turns INTEGER NOT NULL,
+    PRIMARY KEY (record, until)
+) STRICT, WITHOUT ROWID;
+
+-- Only two kinds of record hold something that their lines do not: an erased one, and one whose item has a mark.
+CREATE TEMP TABLE old_records AS
+SELECT r.id, name, r.time, category, r.kind, chat, item, iif(erased IS NULL, NULL, 'erased') AS problem
+FROM fs_records AS r JOIN fs_lines USING (id) WHERE erased IS NOT NULL OR item IN (SELECT item FROM fs_marks);
+DROP TABLE fs_records;
+CREATE TABLE fs_records (
+    id INTEGER NOT NULL PRIMARY KEY,
+    name TEXT NOT NULL,
+    time REAL NOT NULL,
+    said INTEGER NOT NULL,
+    category TEXT NOT NULL,
+    kind TEXT,
+    response_id TEXT,
+    weight REAL,
+    model TEXT,
+    user TEXT,
+    turns INTEGER NOT NULL,
+    chat INTEGER,
+    awaits INTEGER,
+    exchange INTEGER,
+    question INTEGER,
+    stance INTEGER,
+    answer INTEGER,
+    item INTEGER,
+    problem TEXT,
+    detail TEXT,
+    superseded_at INTEGER,
+    superseded_by INTEGER,
+    standing TEXT NOT NULL,
+    reason TEXT,
+    due REAL,
+    capped_at REAL,
+    passed INTEGER
+) STRICT;
+INSERT INTO fs_records (id, name, time, said, category, kind, turns, exchange, item, problem, standing)
+SELECT id, name, time, CAST(time * 1e6 AS INTEGER), category, kind, 0, chat, item, problem, 'unreplayable'
+FROM old_records;
+DROP TABLE old_records;
+CREATE INDEX fs_records_question ON fs_records (question, superseded_at, superseded_by, stance, answer);
+CREATE INDEX fs_records_facets ON fs_records (standing, category, time);
+CREATE INDEX fs_records_log ON fs_records (id >> 40, time);
+CREATE INDEX fs_records_due ON fs_records (due, time) WHERE due IS NOT NULL;
+CREATE INDEX fs_records_capped ON fs_records (capped_at) WHERE capped_at IS NOT NULL;
+CREATE INDEX fs_records_passed ON fs_records (passed) WHERE passed IS NOT NULL;
+CREATE INDEX fs_records_awaits ON fs_records (awaits) WHERE awaits IS NOT NULL;
+
+CREATE TABLE fs_chats (
+    number INTEGER NOT NULL PRIMARY KEY,
+    line INTEGER NOT NULL
+) STRICT;
+
+DROP TABLE fs_items;
+CREATE TABLE fs_items (
+    item INTEGER NOT NULL PRIMARY KEY,
+    exclusion INTEGER,
+    replays INTEGER NOT NULL,
+    replayed_at REAL,
+    tested_at REAL,
+    passed INTEGER,
+    failed INTEGER NOT NULL,
+    broken_tests INTEGER NOT NULL,
+    too_long INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE fs_sightings (
+    trainer TEXT NOT NULL PRIMARY KEY,
+    steps INTEGER,
+    weights TEXT,
+    time REAL,
+    down INTEGER NOT NULL,
+    steps_fell INTEGER NOT NULL,
+    doubted_at REAL
+) STRICT, WITHOUT ROWID;
+INSERT INTO fs_sightings (trainer, steps, time, down, steps_fell, doubted_at)
+SELECT coalesce(json_extract(policy_json, '$.trainer_name'), json_extract(policy_json, '$.trainer')),
+    trainer_steps, last_tick, trainer_down, 0, (SELECT max(time) FROM fs_journal WHERE action = 'trainer_restarted')
+FROM fs_state WHERE policy_json IS NOT NULL;
+
+CREATE TEMP TABLE old_state AS SELECT * FROM fs_state;
+DROP TABLE fs_state;
+CREATE TABLE fs_state (
+    id INTEGER NOT NULL PRIMARY KEY,
+    seq INTEGER NOT NULL,
+    steps INTEGER NOT NULL,
+    rules TEXT,
+    views INTEGER,
+    policy_seq INTEGER,
+    policy_json TEXT,
+    max_age_s REAL NOT NULL,
+    pool_time REAL NOT NULL,
+    model_changed INTEGER NOT NULL,
+    draws_since_recheck INTEGER NOT NULL,
+    texts_changed INTEGER NOT NULL,
+    last_visit INTEGER,
+    paused INTEGER,
+    followed TEXT,
+    scheduler INTEGER,
+    poll_interval REAL,
+    last_tick REAL,
+    last_skip INTEGER,
+    expected REAL
+) STRICT;
+INSERT INTO fs_state ({KEPT_OF_STATE}, steps, model_changed, draws_since_recheck, texts_changed)
+SELECT {KEPT_OF_STATE}, draws, 0, 0, 0 FROM old_state;
+DROP TABLE old_state
+"""
+
+
+def upgrade() -> None:
+    for statement in STATEMENTS.split(";"):
+        op.get_bind().exec_driver_sql(statement.strip())
