@@ -1,5 +1,6 @@
 """Settings: what the caller gives, then the environment, then the TOML file, then the defaults."""
 
+import math
 import os
 import tomllib
 from pathlib import Path
@@ -26,6 +27,8 @@ class Settings(BaseSettings, PolicySettings):
     idle_replay_threshold_s: Annotated[Number, Field(ge=0, le=365 * DAY)] = 30
     replay_poll_interval_s: Annotated[Number, Field(ge=0.001, le=DAY)] = 2
     trainer_timeout_s: Annotated[Number, Field(gt=0, le=600)] = 60
+    keep_chats_days: Annotated[Number, Field(gt=0)] = math.inf
+    keep_feedback_days: Annotated[Number, Field(gt=0)] = math.inf
     web_token: SecretStr | None = None
 
     def policy_changes(self) -> dict[str, Any]:

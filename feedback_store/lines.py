@@ -1,9 +1,11 @@
 """What a line of a trajectory log says, read as leniently as is safe."""
 
 import codecs
+import json
 import math
+import re
 from datetime import UTC, datetime
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from pydantic_core import from_json
 
@@ -11,9 +13,13 @@ CHAT, TRAIN_STEP, TRAIN_ERROR, EVAL_POINT = "inference", "train_step", "train_er
 OUTCOME_KINDS = (TRAIN_STEP, TRAIN_ERROR)
 OUR_REQUESTS = "feedback-store-"
 """Begins the id of each request that we make. The daemon copies that id into a chat's line."""
+ERASED = "erased"
+"""What is left of an error or a reason."""
 TEXT_FIELDS = ("prompt", "response", "better_response", "critique")
 MAX_LINE_BYTES = 16 * 2**20
 _MAX_NAME_CHARACTERS = 100
+# Escaped backslashes and whole pairs come first, so that what the group finds is half a pair.
+_HALF_A_PAIR = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
 
 
 class Line(TypedDict, total=False):
@@ -45,14 +51,33 @@ class BadLineError(ValueError):
     """The line is no JSON object. The message is the reason that is stored with it."""
 
 
+class MendedLine(dict[str, Any]):
+    """A line that is not strict JSON, and that SQLite cannot read."""
+
+
 def parse_line(raw: bytes) -> Line:
     try:
-        line: Line = from_json(raw.removeprefix(codecs.BOM_UTF8))
-    except ValueError as error:
-        raise BadLineError(_reason(raw, str(error))) from None
+        line = from_json(raw, allow_inf_nan=False)
+    except ValueError:
+        line = _parse_leniently(raw)
     if not isinstance(line, dict):
         raise BadLineError("not a JSON object")
-    return line
+    return cast(Line, line)
+
+
+def encode_line(line: dict[str, Any]) -> bytes:
+    # Browsers export half an emoji as a lone surrogate, which UTF-8 cannot hold.
+    return json.dumps(line, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _parse_leniently(raw: bytes) -> object:
+    """Python writes NaN, a client that cuts a text may cut an emoji in half, and truncating a log may leave NULs."""
+    bare = raw.lstrip(b"\0").removeprefix(codecs.BOM_UTF8)
+    try:
+        value = from_json(_HALF_A_PAIR.sub(lambda found: rb"\ufffd" if found[1] else found[0], bare))
+    except ValueError as error:
+        raise BadLineError(_reason(raw, str(error))) from None
+    return MendedLine(value) if isinstance(value, dict) else value
 
 
 def _reason(raw: bytes, detail: str) -> str:

@@ -15,7 +15,7 @@ from .audit.timeline import Entry
 from .audit.verify import Verified, verify
 from .config import load_settings
 from .curation import marking
-from .curation.erase import Erased, erase
+from .curation.erase import Confirm, Erased, erase
 from .curation.marking import Changed
 from .db import backup, search_index
 from .db.journal import Action
@@ -28,8 +28,8 @@ from .history.export import Export
 from .history.listing import Explanation
 from .history.overview import Overview, overview
 from .history.sql import Result, read_only
-from .history.status import Status, status
-from .ingest import mirror, open_webui, own_log
+from .history.status import Status, status, unmirrored
+from .ingest import follower, mirror, open_webui, own_log
 from .ingest.mirror import Mirrored
 from .progress import Progress
 from .replay import loops, pausing
@@ -160,6 +160,10 @@ class FeedbackStore:
     def status(self) -> Status:
         return status(self._db)
 
+    def unmirrored(self) -> tuple[str, int] | None:
+        """The log, and how many bytes of it reads do not see. None if there are none, or a scheduler is mirroring."""
+        return unmirrored(self._db)
+
     def overview(self) -> Overview:
         """What the scheduler did over the last day, and the loss of the latest replays."""
         return overview(self._db)
@@ -189,18 +193,21 @@ class FeedbackStore:
         return Export(self._db, self._select(Filter() if where is None else where), format)
 
     def exclude(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Changed:
-        return marking.mark(self._db, Action.EXCLUDE, self._select(where), reason, dry_run)
+        return self._mark(Action.EXCLUDE, where, reason, dry_run)
 
     def include(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Changed:
-        return marking.mark(self._db, Action.INCLUDE, self._select(where), reason, dry_run)
+        return self._mark(Action.INCLUDE, where, reason, dry_run)
 
     def reset(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Changed:
         """Gives records their replays back, for the current trainer."""
-        return marking.mark(self._db, Action.RESET, self._select(where), reason, dry_run)
+        return self._mark(Action.RESET, where, reason, dry_run)
 
-    def erase(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Erased:
-        """Removes the text of these records, and of all else with the same prompt and response, for good."""
-        return erase(self._db, self._select(where), reason, dry_run)
+    def erase(
+        self, where: Records, *, reason: str | None = None, dry_run: bool = False, confirm: Confirm | None = None
+    ) -> Erased:
+        """Removes the text of these records and chats, and of all else with the same prompt and response, for good."""
+        follower.catch_up(self._db)
+        return erase(self._db, _as_filter(where), reason, dry_run, confirm, self._progress)
 
     def audit(
         self,
@@ -241,12 +248,19 @@ class FeedbackStore:
         self.revision()  # refuses what is no store, and leaves an older one as it is
         backup.back_up_to_new_file(self._db, Path(path))
 
+    def _mark(self, action: Action, where: Records, reason: str | None, dry_run: bool) -> Changed:
+        follower.catch_up(self._db)  # or feedback that is still in the log would escape it
+        return marking.mark(self._db, action, self._select(where), reason, dry_run)
+
     def _select(self, where: Records) -> Selection:
-        chosen = where if isinstance(where, Filter) else Filter(ids=where)
-        if chosen.search:
-            search_index.catch_up(self._db, self._progress)
+        chosen = _as_filter(where)
+        generation = search_index.catch_up(self._db, self._progress) if chosen.search else None
         with self._db.read() as tx:
-            return Selection(tx, chosen)
+            return Selection(tx, chosen, generation)
+
+
+def _as_filter(where: Records) -> Filter:
+    return where if isinstance(where, Filter) else Filter(ids=where)
 
 
 def _absolute(path: PathLike) -> Path:

@@ -148,6 +148,12 @@ def mirrored(log=1):
     return query(f"SELECT byte_offset, CAST(raw AS BLOB) FROM events WHERE log = {log} ORDER BY byte_offset")
 
 
+def holds_a_secret():
+    # Closing a descriptor here would drop this process's locks on the store, so another process reads it.
+    found = subprocess.run("cat feedback.db feedback.db-wal | grep -aci secret", shell=True, capture_output=True)
+    return found.stdout != b"0\n"
+
+
 def statuses(store):
     return [row["status"] for row in sorted(store.list(limit=1000), key=lambda row: (row["log"], row["byte_offset"]))]
 

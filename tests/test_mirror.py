@@ -203,3 +203,21 @@ def test_many_short_lines_cross_batches_and_gzip_is_not_reread_for_each(open_sto
     assert (result.lines, result.waiting_bytes) == (220_000, 0)
     assert len(seeks) <= 2  # once back to the first line, and on again
     assert mirrored() == lines_of(gzip.decompress(log.read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("escaped", "text"),
+    [(r"a\ud83d", "a\ufffd"), (r"\uDE00\ud83d\ude00", "\ufffd😀"), (r"\\ud83d \ud83dx", "\\ud83d \ufffdx")],
+)
+def test_half_an_emoji_does_not_cost_the_line(store, log, escaped, text):
+    store.ingest(write(log, [encode([vote("HERE"), vote("other", note="HERE")]).replace(b"HERE", escaped.encode())]))
+    assert query("SELECT prompt, status FROM feedback") == [(text, "eligible"), ("other", "eligible")]
+    store.verify(log)
+
+
+def test_votes_that_name_one_long_chat_do_not_copy_it(store, log):
+    by_reference = {"kind": "binary", "ts": T0, "value": "up", "response_id": "r_1"}
+    store.ingest(write(log, [chat(response="NaN, " * 4000), *[by_reference] * 2000]))
+    store.close()
+    assert Path("feedback.db").stat().st_size < 2e6
+    assert len(store.list(limit=1)[0]["response"]) == 20_000

@@ -1,9 +1,14 @@
 """A log is known by its content, whatever happens to the file."""
 
 import gzip
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import pytest
-from support import Trainer, append, column, drain, encode, query, vote, votes, write
+from support import T0, Trainer, append, chat, cli, column, drain, encode, query, vote, votes, wait_for, write
 
 
 def per_log():
@@ -127,3 +132,137 @@ def test_log_that_is_replaced_in_the_middle_of_an_ingest_is_not_spliced(open_sto
     assert store.ingest(write(log, old)).bad_lines == 0
     assert query("SELECT DISTINCT log, substr(prompt, 1, 1) FROM feedback") == [(1, "a"), (2, "b")]
     assert per_log()[1] == 200
+
+
+def stretch(number, count=4):
+    """What a writer logs between two rotations."""
+    return votes(count, f"part{number}-", start=T0 + 100 * number)
+
+
+def follow_to_the_end(store, log):
+    with store.replayer(log) as replayer:
+        wait_for(lambda: replayer.tick().detail == "replay is off")
+
+
+def prompts():
+    return column("SELECT prompt FROM feedback ORDER BY key")
+
+
+def put(name, lines):
+    write(Path(name), [gzip.compress(encode(lines))] if name.endswith(".gz") else lines)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["trajectory.jsonl.11.gz", "trajectory.jsonl.10.gz", *(f"trajectory.jsonl.{n}" for n in range(9, 0, -1))],
+        ["trajectory.jsonl-20261230.gz", "trajectory.jsonl-20261231.gz", "trajectory.jsonl-20270101"],
+        ["trajectory.jsonl.2026-12-31", "trajectory.jsonl.2027-01-01"],
+        ["trajectory.2.jsonl.gz", "trajectory.1.jsonl"],
+    ],
+    ids=lambda names: names[0],
+)
+def test_run_finds_the_rest_in_rotated_files_in_order(store, log, names):
+    follow_to_the_end(store, write(log, stretch(0)[:2]))
+    for number, name in enumerate([*names, log.name]):
+        put(name, stretch(number))
+    follow_to_the_end(store, log)
+    assert prompts() == [line["prompt"] for number in range(len(names) + 1) for line in stretch(number)]
+    assert store.status().gaps == 0
+
+
+def test_rest_is_found_even_if_the_new_file_was_ingested_first(store, log):
+    store.ingest(write(log, stretch(0)[:2]))
+    put("trajectory.jsonl.1", stretch(0))
+    store.ingest(write(log, stretch(1)))
+    follow_to_the_end(store, log)
+    assert per_log() == [4, 4]
+
+
+def test_neighbours_that_are_other_logs_stay_out(store, log):
+    put("trajectory.jsonl.5", votes(3, "before we began", start=T0 - 999))
+    follow_to_the_end(store, write(log, stretch(0)[:2]))
+    put("trajectory.jsonl.2", stretch(0))
+    put("trajectory.jsonl.1", [vote("another daemon", ts=T0 + 1), vote("another daemon", ts=T0 + 500)])
+    for name in ("trajectory-2.jsonl", "trajectory.jsonl.bak", "other.jsonl.1"):
+        put(name, votes(2, name, start=T0 + 50))
+    follow_to_the_end(store, write(log, stretch(1)))
+    assert prompts() == [line["prompt"] for line in stretch(0) + stretch(1)]
+    assert "trajectory.jsonl.1 was left out" in store.status().last_gap
+
+
+@pytest.mark.parametrize(
+    ("rotated", "said"),
+    [
+        ({"trajectory.jsonl.3": 0, "trajectory.jsonl.1": 2}, "the rotated file number 2 is not there"),
+        ({"trajectory.jsonl.1": 2}, "no rotated file holds log 1 any more"),
+    ],
+)
+def test_rotated_file_that_is_gone_is_reported_once(store, log, rotated, said):
+    follow_to_the_end(store, write(log, stretch(0)[:2]))
+    for name, number in rotated.items():
+        put(name, stretch(number))
+    write(log, stretch(3))
+    for _ in range(2):
+        follow_to_the_end(store, log)
+    assert prompts()[-8:] == [line["prompt"] for line in stretch(2) + stretch(3)]
+    assert [said in entry.detail for entry in store.audit(outcome="gap")] == [True]
+    assert said in cli("status").stdout
+
+
+@pytest.mark.parametrize("keeps_its_offset", [False, True])
+def test_bytes_that_are_provably_gone_are_counted(store, log, keeps_its_offset):
+    follow_to_the_end(store, write(log, [*stretch(0), *([] if keeps_its_offset else [b'{"kind": "half a lin'])]))
+    hole = [bytes(len(encode(stretch(0))) + 20)] if keeps_its_offset else []
+    follow_to_the_end(store, write(log, [*hole, *stretch(1)]))
+    status = store.status()
+    assert (status.records, status.bad_lines, status.gaps, status.lost_bytes) == (8, 0, 1, 20)
+    store.verify(log)
+
+
+def test_long_run_of_nuls_hides_no_line(store, log):
+    assert store.ingest(write(log, [bytes(20 * 2**20), *votes(2), bytes(9), vote()])).feedback == 3
+
+
+def test_run_on_a_path_that_never_existed_is_unhealthy(store, log):
+    with store.replayer(log) as replayer:
+        replayer.tick()
+        assert (store.status().healthy, "does not exist yet" in store.status().summary) == (False, True)
+        log.touch()
+        replayer.tick()
+        assert store.status().healthy
+
+
+WRITER = """
+import json, sys, time
+for number in range(6000):
+    with open(sys.argv[1], "a") as log:
+        print(json.dumps({"kind": "inference", "ts": time.time(), "prompt": str(number)}), file=log, flush=True)
+    time.sleep(0.0003)
+"""
+
+
+@pytest.mark.skipif(not shutil.which("logrotate"), reason="needs logrotate")
+@pytest.mark.parametrize("live", [True, False], ids=["live", "stopped"])
+@pytest.mark.parametrize(
+    "options", ["create", "copytruncate", "copytruncate\ncompress", "compress\ndateext\ndateformat -%s"]
+)
+def test_no_line_that_logrotate_keeps_is_lost_under_a_fast_writer(live_store, start, log, options, live):
+    rules = write(Path("rules"), [f"{log} {{\nrotate 99\nmissingok\n{options}\n}}\n".encode()])
+    rules.chmod(0o644)
+    follow_to_the_end(live_store, write(log, [chat("first", ts=time.time())]))
+    run = live and start("run", log, "--poll-interval", 0.3)
+    writer = start(log, command=[sys.executable, "-c", WRITER])
+    while writer.poll() is None:
+        time.sleep(1.05 if "dateext" in options else 0.2)
+        subprocess.run(["logrotate", "--force", "--state", "state", rules], check=True)
+    if run:
+        run.terminate()
+        assert run.wait() == 0
+    follow_to_the_end(live_store, log)
+    kept = [
+        gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_bytes() for f in Path().glob("trajectory*")
+    ]
+    lines = [line for content in kept for line in content.decode().splitlines()]
+    stored = column("SELECT raw FROM events")
+    assert (set(lines) - set(stored), len(stored) - len(set(stored)), len(lines) > 5000) == (set(), 0, True)

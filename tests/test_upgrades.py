@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import COMMAND, DATA, ROOT, Anchored, cli, column, drain, feedback, query, votes, wait_for, write
+from support import COMMAND, DATA, ROOT, T0, Anchored, cli, column, drain, feedback, query, vote, votes, wait_for, write
 
 from feedback_store import Filter, StoreError
 from feedback_store.upgrading import opening
@@ -131,6 +131,17 @@ def test_rebuild_repairs_derived_state_and_verify_still_works_every_draw_out(old
         query(damage)
     assert cli("db", "rebuild").stdout == "rebuilt 5 records\n"
     assert (older.verify().earlier_draws, contents()["fs_records"]) == (0, before["fs_records"])
+
+
+def test_rebuild_recovers_a_line_that_an_earlier_version_took_for_bad(older, log):
+    older.ingest(write(log, [*votes(5), vote("recovered", ts=T0 + 99)]))
+    last = "WHERE id = (SELECT max(id) FROM fs_lines)"
+    query(f"DELETE FROM fs_records {last}")
+    query(f"UPDATE fs_lines SET kind = NULL, time = {T0 + 4}, error = 'not valid JSON' {last}")
+    query("INSERT INTO fs_counters VALUES ('lines', 'bad', 1)")
+    older.rebuild()
+    assert (older.list()[0]["prompt"], older.list()[0]["time"], older.status().bad_lines) == ("recovered", T0 + 99, 0)
+    older.verify(log)
 
 
 def run_changed(path, old, new, *arguments):

@@ -62,7 +62,7 @@ _MISNAMED = pairs(
 _TALLIES = Query(select(tallies).where(tallies.c.records != 0), lambda row: (tuple(row[:3]), row[3]))
 _NODES = rows(_Node, select_fields(_Node, tree).where(tree.c.level == parameter("level")))
 _c = counters.c
-_COUNTERS = pairs(select(_c.family + " " + _c.name, _c.total).where(_c.family != "ticks", _c.total != 0))
+_COUNTERS = pairs(select(_c.family + " " + _c.name, _c.total).where(_c.family.not_in(["ticks", "gaps"]), _c.total != 0))
 _COUNTED = pairs(
     union_all(
         select(func.printf("%s %s", steps.c.kind, steps.c.state), func.count()).group_by(steps.c.kind, steps.c.state),

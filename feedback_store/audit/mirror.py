@@ -25,16 +25,17 @@ from ..rules.kinds import Stance, digest_of, lesson, route
 class _Stored(NamedTuple):
     key: int
     erased: int | None
+    rewritten: int | None
     line: Parsed
     derived: Derived | None
     digests: str | None  # of its item's steps under the rules in force, with commas between
 
 
 def _stored(row: Any) -> _Stored:
-    line, (key, _, erased, digests, copied), rest = row[:_LINE], row[_LINE : _LINE + 5], row[_LINE + 5 :]
+    line, (key, _, erased, rewritten, digests, copied), rest = row[:_LINE], row[_LINE : _LINE + 6], row[_LINE + 6 :]
     copy, record = rest[: len(TEXT_FIELDS)], rest[len(TEXT_FIELDS) :]
     derived = None if record[0] is None else Derived(Record(*record), None if copied is None else tuple(copy))
-    return _Stored(key, erased, Parsed(*line), derived, digests)
+    return _Stored(key, erased, rewritten, Parsed(*line), derived, digests)
 
 
 _LINE = len(Parsed._fields)
@@ -42,7 +43,9 @@ _digests = select(func.group_concat(steps.c.digest.distinct())).where(
     steps.c.item == records.c.item, steps.c.seq > parameter("rules_changed")
 )
 _EVERY_LINE = Query(
-    stored_lines.LINES.add_columns(_digests.scalar_subquery(), *texts.c, *(records.c[name] for name in Record._fields))
+    stored_lines.LINES.add_columns(
+        lines.c.rewritten, _digests.scalar_subquery(), *texts.c, *(records.c[name] for name in Record._fields)
+    )
     .outerjoin(records, records.c.id == lines.c.id)
     .outerjoin(texts, texts.c.id == lines.c.id),
     _stored,
@@ -52,22 +55,22 @@ _LOST = values(
     union_all(*(select(key).where(key.not_in(select(lines.c.id))) for key in (records.c.id, schema.logs.c.tail))),
 )
 _NUMBERED = Query(
-    select(chats.c.number, lines.c.seq, lines.c.id, lines.c.erased)
+    select(chats.c.number, lines.c.seq, lines.c.id, lines.c.erased, chats.c.exchange)
     .select_from(chats.join(lines, lines.c.id == chats.c.line))
     .order_by(chats.c.number),
-    lambda row: (int(row[0]), int(row[1]), int(row[2]), row[3] is not None),
+    lambda row: (int(row[0]), int(row[1]), int(row[2]), 0 if row[3] else int(row[2] + (row[4] or 0))),
 )
 
 
 def check_stored(tx: Transaction, rules_changed: int) -> tuple[int, int]:
-    """Returns the number of lines, and the sum of the keys of the chats among them."""
+    """Returns the number of lines, and the sum of the keys and exchanges of the chats among them."""
     count = chat_keys = 0
     for stored in tx.stream(_EVERY_LINE, rules_changed=rules_changed):
         count += 1
         batch = Batch()
         if problem := _problem(tx, stored, batch):
             raise MismatchError(f"line {id_of(stored.key)} {problem}")
-        chat_keys += stored.key * len(batch.chats)
+        chat_keys += sum(stored.key + (exchange or 0) for _, exchange in batch.chats)
     if (lost := tx.first(_LOST)) is not None:
         raise MismatchError(f"line {id_of(lost)} is missing")
     return count, chat_keys
@@ -75,10 +78,10 @@ def check_stored(tx: Transaction, rules_changed: int) -> tuple[int, int]:
 
 def check_chats(tx: Transaction, chat_keys: int) -> None:
     last = (0, 0)
-    for expected, (number, seq, key, erased) in enumerate(tx.stream(_NUMBERED), 1):
+    for expected, (number, seq, key, share) in enumerate(tx.stream(_NUMBERED), 1):
         if number != expected or (seq, key) <= last:
             raise MismatchError(f"chat {expected} is missing, or out of order")
-        last, chat_keys = (seq, key), chat_keys - (0 if erased else key)
+        last, chat_keys = (seq, key), chat_keys - share
     if chat_keys:
         raise MismatchError("the chats that anchor steps are drawn from are not those of the logs")
 
@@ -105,7 +108,7 @@ def _problem(tx: Transaction, stored: _Stored, batch: Batch) -> str | None:
     if stored.erased or line.error == OVERSIZED:
         copy = stored.derived and stored.derived.texts
         return "should hold no text, but does" if line.raw or any(copy or ()) else None
-    if checksum(line.raw) != line.checksum:
+    if checksum(line.raw) != (stored.rewritten or line.checksum):
         return "was changed after it was mirrored"
     batch.add(line.offset, line.raw, line.stated, line.time)
     [again] = batch.lines

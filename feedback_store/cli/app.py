@@ -11,7 +11,7 @@ import typer
 
 from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError, describe
-from ..formats import either
+from ..formats import counted, either
 from ..rules.fields import Verdict
 from ..rules.kinds import KIND_FILTERS
 from ..rules.statuses import RecordStatus
@@ -57,6 +57,8 @@ SCHEDULE: Options = {
     "idle_replay": (bool, "--replay/--no-replay", "Replay while the trainer is idle. Without it, only mirror."),
     "idle_replay_threshold_s": (float, "--idle-threshold", "Seconds of quiet that count as idle. Default: 30"),
     "replay_poll_interval_s": (float, "--poll-interval", "Seconds between ticks. Default: 2"),
+    "keep_chats_days": (float, "--keep-chats", "Days after which a chat's text is erased. Default: inf"),
+    "keep_feedback_days": (float, "--keep-feedback", "Days after which a record's text is erased. Default: inf"),
 }
 FILTER: Options = {
     "kind": (str, "--kind", f"{either(KIND_FILTERS)}."),
@@ -118,6 +120,12 @@ def command(
         return function
 
     return register
+
+
+def say_if_behind(store: FeedbackStore) -> None:
+    """For commands that only read, and so do not mirror first."""
+    if behind := store.unmirrored():
+        output.tell(f"this leaves out the last {counted(behind[1], 'byte')} of {behind[0]}: `ingest` it to see them")
 
 
 def _parameters(options: Options, panel: str) -> list[inspect.Parameter]:

@@ -10,7 +10,7 @@ from ..formats import counted, either
 from ..rules.kinds import KINDS
 from ..store import FeedbackStore
 from . import output
-from .app import TIME_HELP, Json, command
+from .app import TIME_HELP, Json, command, say_if_behind
 
 Text = str | None
 
@@ -24,6 +24,7 @@ def export(
 ) -> None:
     """Write the selected feedback as training data or as a table."""
     done = store.export(format, output.RawOutput() if file is None or file == Path("-") else file, where)
+    say_if_behind(store)
     labels = f" ({done.labels['up']:,} up, {done.labels['down']:,} down)" if done.format == "kto" else ""
     reasons = ", ".join(f"{total:,} {reason}" for reason, total in done.left_out.most_common())
     left_out = f"; left out {done.left_out.total():,}: {reasons}" if reasons else ""

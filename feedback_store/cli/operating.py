@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ..curation.erase import Erased
 from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError
 from ..formats import counted
@@ -66,24 +67,29 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Remove the text of records for good, and of all else with the same prompt and response."""
-    chosen: Filter | list[str] = _chosen(where, ids, everything)
-    if not (yes or dry_run):
-        chosen = store.erase(chosen, dry_run=True).ids  # so that nothing newer goes with what was agreed to
-        if chosen:
-            _confirm(f"Erase {counted(len(chosen), 'record')} and their chats for good? [y/N] ")
-    erased = store.erase(chosen, reason=reason, dry_run=dry_run)
+    """Remove the text of records and chats for good, and of all else with the same prompt and response."""
+    chosen = _chosen(where, ids, everything)
+    erased = store.erase(chosen, reason=reason, dry_run=dry_run, confirm=None if yes else _confirm)
     if as_json:
         output.say_json(erased)
+    elif dry_run:
+        output.say(f"would erase {_summary(erased)}" + (f": {' '.join(erased.ids)}" if erased.ids else ""))
     else:
-        what = f"{counted(len(erased.ids), 'record')} and {counted(erased.other_lines, 'other line')}"
-        output.say(f"would erase {what}: {' '.join(erased.ids)}" if dry_run else f"erased {what}")
-    if erased.ids:
+        output.say(f"erased {_summary(erased)}")
+    if erased.anything:
         output.tell("erase cannot reach: " + "; ".join(erased.out_of_reach))
+        for backup in erased.backups:
+            output.tell(f"{backup}, made before an upgrade, may still hold this text: delete it")
 
 
-def _confirm(question: str) -> None:
-    print(question, end="", file=sys.stderr, flush=True)
+def _summary(erased: Erased) -> str:
+    parts = f", parts of {counted(erased.edited_lines, 'more record')}" if erased.edited_lines else ""
+    notes = f", {counted(erased.notes, 'note')} in the audit" if erased.notes else ""
+    return f"{counted(len(erased.ids), 'record')} and {counted(erased.other_lines, 'other line')}{parts}{notes}"
+
+
+def _confirm(erased: Erased) -> None:
+    print(f"Erase {_summary(erased)} for good? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise FeedbackStoreError("nothing was erased: answer y, or give --yes")
 

@@ -19,7 +19,7 @@ from ..rules.steps import StepKind
 from ..store import FeedbackStore
 from ..times import show_duration, show_time
 from . import output
-from .app import TIME_HELP, Json, command
+from .app import TIME_HELP, Json, command, say_if_behind
 
 _DAYS_IN_TABLE = 7
 _SNIPPET_CHARACTERS = 80
@@ -39,6 +39,10 @@ def _say_status(now: Status) -> None:
             f"{counted(now.capped_before_restart, 'capped record')}, so the model may have lost them. "
             "`reset --status capped` replays them again."
         )
+    if now.last_gap:
+        output.say(
+            f"The mirror has {counted(now.gaps, 'gap')}; `audit --outcome gap` lists all. The last: {now.last_gap}."
+        )
     output.say()
     days = (f"{day['day']}  {day['records']:,} ({_listed(day['kinds'])})" for day in now.by_day[-_DAYS_IN_TABLE:])
     output.say_fields(
@@ -57,6 +61,7 @@ def _say_status(now: Status) -> None:
             "log": now.log and f"{now.log}, {counted(now.waiting_bytes, 'byte')} waiting",
             "mirror": f"{counted(now.lines, 'line')} from {counted(now.logs, 'log')}, {now.bad_lines:,} bad",
             "store": f"{now.store_bytes / 1e6:,.1f} MB, WAL {now.wal_bytes / 1e6:,.1f} MB",
+            "backups": "\n".join(f"{path} (no erasure reaches it)" for path in now.backups),
         }
     )
 
@@ -75,6 +80,7 @@ def list_records(
 ) -> None:
     """List feedback, newest first."""
     rows = store.list(where, limit=limit, after=after)
+    say_if_behind(store)
     if as_json:
         output.say_json_rows(rows)
     elif rows:
@@ -108,6 +114,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """One record: its chat, its spec, its status and the reason, its chance of being next, and every replay."""
+    say_if_behind(store)
     (output.say_json if as_json else _say_record)(store.show(record))
 
 
@@ -157,6 +164,7 @@ def sql(
     """Run a read-only query. Ctrl-C stops it."""
     if as_json and as_csv:
         raise UsageError("give --json or --csv, not both")
+    say_if_behind(store)
     with store.stream_sql(query) as result:
         if as_json:
             output.say_json_rows(dict(zip(result.columns, row, strict=True)) for row in result.rows)

@@ -92,6 +92,8 @@ def _report(log: Path, mirrored: Mirrored) -> None:
         output.tell(f"{log}: the line at byte {offset} is {reason}")
     if mirrored.bad_lines > len(mirrored.first_bad_lines):
         output.tell("to see them all: feedback-store sql 'SELECT * FROM events WHERE error IS NOT NULL'")
+    if mirrored.erased_lines:
+        output.tell(f"{log}: {counted(mirrored.erased_lines, 'line')} repeated erased text, and came in without it")
     if mirrored.waiting_bytes:
         output.tell(f"{log}: its last {counted(mirrored.waiting_bytes, 'byte')} wait for the end of their line")
 

@@ -1,5 +1,6 @@
 """A consistent copy of a store that may be in use."""
 
+import glob
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +13,10 @@ from .engine import Database
 
 def upgrade_backup(store: Path, revision: str) -> Path:
     return store.with_name(f"{store.name}.{revision}.bak")
+
+
+def upgrade_backups(store: Path) -> list[Path]:
+    return sorted(store.parent.glob(upgrade_backup(Path(glob.escape(store.name)), "[0-9]" * 4).name))
 
 
 def back_up_to_new_file(db: Database, path: Path) -> None:

@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from ..errors import StoreError, UsageError
 from ..files import OWNER_ONLY
 from ..times import DAY, UNIX_EPOCH_AS_JULIAN_DAY, Clock
+from .forks import gate
 from .locks import Locks
 from .query import Compiler
 from .transaction import Transaction
@@ -22,6 +23,7 @@ BUSY_TIMEOUT_S = 30.0
 _PRAGMAS = """
 PRAGMA synchronous = FULL;  -- a replay must survive power loss before it is sent
 PRAGMA fullfsync = ON;  -- the same on macOS
+PRAGMA secure_delete = ON;
 PRAGMA journal_size_limit = 33554432;  -- the WAL shrinks again after a long reader
 PRAGMA page_size = 16384;  -- before cache_size, which is turned into a number of pages at once
 PRAGMA cache_size = -32000;
@@ -89,7 +91,7 @@ class Database:
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         try:
-            with self._engine.connect() as connection:
+            with gate.using(self.path), self._engine.connect() as connection:
                 yield connection
         except (DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
@@ -120,6 +122,7 @@ class Database:
             "sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1, enable_from_linting=False
         )
         engine.dialect.statement_compiler = Compiler
+        gate.engines.add(engine)
         return engine
 
     def _julian_day(self, moment: Any) -> Any:

@@ -21,6 +21,7 @@ class Action(StrEnum):
     POLICY = auto()
     RULES = auto()  # the records were derived again, under the version in its detail
     NEW_LOG = auto()
+    GAP = auto()  # a part of a log is gone
     STARTED = auto()
     STOPPED = auto()
     TRAINER_DOWN = auto()
@@ -35,6 +36,7 @@ class Action(StrEnum):
     INCLUDE = auto()
     RESET = auto()
     ERASE = auto()
+    EXPIRE = auto()
 
 
 MAY_CHANGE_THE_MODEL = (

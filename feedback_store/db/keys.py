@@ -34,6 +34,11 @@ def parse_id(given: str | int) -> tuple[int | None, int]:
     return int(parts[1]) if parts[1] else None, int(parts[2])
 
 
+def keys_in(names: str) -> list[int]:
+    """Of the ids among these words."""
+    return [line_key(int(log), int(offset)) for log, offset in re.findall(r"\b(\d+):(\d+)", names)]
+
+
 def sql_log_of(key: str) -> str:
     return f"{key} >> {_OFFSET_BITS}"
 

@@ -17,6 +17,7 @@ class Log(NamedTuple):
     start: int
     tail: int
     searchable: int | None
+    swept: int | None
 
     @property
     def first_key(self) -> int:

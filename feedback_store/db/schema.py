@@ -75,6 +75,7 @@ logs = _table(
     Column("head", Integer),  # its first line, which may be a parent's
     Column("tail", Integer),  # the last line mirrored, and so the read position
     Column("searchable", Integer),  # the last line that the search index covers
+    Column("swept", Integer),  # the last line that expiry has looked at
 )
 lines = _table(
     "fs_lines",
@@ -89,6 +90,7 @@ lines = _table(
     Column("erased", Integer),  # seq of the erasure
     _required("raw", LargeBinary),
     Column("ahead", REAL),  # the time that it states, if that was ahead of the clock
+    Column("rewritten", Integer),  # the checksum of `raw`, if an erasure has taken a part out of it
     _partial("fs_lines_link", "link", where="link IS NOT NULL"),
     _partial("fs_lines_bad", "id", where="error IS NOT NULL"),
 )
@@ -205,13 +207,17 @@ records = _table(
     _partial("fs_records_capped", "capped_at", where="capped_at IS NOT NULL"),
     _partial("fs_records_passed", "passed", where="passed IS NOT NULL"),
     _partial("fs_records_awaits", "awaits", where="awaits IS NOT NULL"),
+    _partial("fs_records_chat", "chat", where="chat IS NOT NULL"),
 )
 texts = _table(
     "fs_texts",  # only for records whose texts SQLite cannot read from the raw lines
     _key("id"),
     *(Column(field, Text) for field in TEXT_FIELDS),
 )
-chats = _table("fs_chats", _key("number"), _required("line"))  # users' chats, numbered from 1 as they arrive
+# Users' chats, numbered from 1 as they arrive.
+chats = _table("fs_chats", _key("number"), _required("line"), Column("exchange", Integer))
+# When the next line expires in each stretch of keys.
+expiry = _table("fs_expiry", _key("span"), _required("due", REAL), Index("fs_expiry_due", "due"))
 items = _table(
     "fs_items",  # under the policy in force; an item with no step and no mark has no row
     _key("item"),
@@ -229,12 +235,19 @@ tallies = _table(
     "fs_tallies", _key("day"), _key("category", Text), _key("standing", _Word(Standing)), _required("records")
 )
 counters = _table("fs_counters", _key("family", Text), _key("name", Text), _required("total"))
-search = table("fs_search", column("rowid"), column("fs_search"), *map(column, TEXT_FIELDS))  # FTS5
+search = table("fs_search", column("rowid"), column("fs_search"), column("rank"), *map(column, TEXT_FIELDS))  # FTS5
 
 # What is going on now.
 
 holds = _table("fs_holds", _key("seq"))
-files = _table("fs_files", _key("path", Text), _required("position"), _required("time", REAL))
+files = _table(
+    "fs_files",
+    _key("path", Text),
+    _required("position"),
+    _required("time", REAL),  # when it was last read or, while it has no log, first found empty
+    Column("log", Integer),  # the last log of which all that came before has been looked for
+    Column("size", Integer, nullable=False, server_default=text("0")),  # that log's, when it was last seen here
+)
 sightings = _table(
     "fs_sightings",  # one row for each trainer name: sightings.Sighting
     _key("trainer", Text),
@@ -249,8 +262,10 @@ state = _table(
     "fs_state",  # one row: transaction.State
     _key("id"),
     *(_required(name) for name in ("seq", "steps", "model_changed", "draws_since_recheck", "texts_changed")),
+    *(_required(name) for name in ("index_resets", "deleted_words", "scrubs")),
+    Column("unscrubbed", Integer),
     *(_required(name, REAL) for name in ("max_age_s", "pool_time")),
     *(Column(name, Integer) for name in ("policy_seq", "paused", "scheduler", "last_skip", "last_visit", "views")),
     *(Column(name, REAL) for name in ("poll_interval", "last_tick", "expected")),
-    *(Column(name, Text) for name in ("policy_json", "followed", "rules")),
+    *(Column(name, Text) for name in ("policy_json", "followed", "rules", "keeping", "missing_log")),
 )

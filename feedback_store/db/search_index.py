@@ -1,6 +1,6 @@
 """The search index. Searching brings it up to date, so that ingest need not."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from .transaction import Transaction
 
 _RECORDS_PER_COMMIT = 4000
 _CHARACTERS_PER_COMMIT = 2**23
+_PAGES_PER_MERGE = 1000
 
 
 class Texts(NamedTuple):
@@ -34,11 +35,14 @@ _NEXT = rows(Texts, _texts.where(_key.between(_first, _last)).order_by(_key).lim
 _COUNT = values(int, select(func.count()).where(records.c.id.between(_first, _last)))
 _COVER_ALL = update(schema.logs)
 _COVER = _COVER_ALL.where(schema.logs.c.id == parameter("log"))
+_CHANGES = values(int, select(func.total_changes()))
 _WRITE = insert(search)
 
 
-def catch_up(db: Database, progress: Progress | None) -> None:
+def catch_up(db: Database, progress: Progress | None) -> int:
+    """Returns the generation of the index, which changes if it is emptied."""
     with db.read() as tx:
+        generation = tx.state.index_resets
         behind = {log.id: n for log in logs.every(tx) if (n := tx.one(_COUNT, **_uncovered(log)))}
     done, total = 0, sum(behind.values())
     for log, left in behind.items():
@@ -46,25 +50,38 @@ def catch_up(db: Database, progress: Progress | None) -> None:
             done, left = done + indexed, left - indexed
             if progress and total > _RECORDS_PER_COMMIT:
                 progress(min(done, total), total)
+    return generation
 
 
 def forget_all(tx: Transaction) -> None:
     """The next search builds the index again."""
     tx.state.texts_changed += 1
+    tx.state.index_resets += 1
     tx.run(_WRITE, fs_search="delete-all")
     tx.run(_COVER_ALL, searchable=None)
 
 
 @contextmanager
-def changing_texts(tx: Transaction, keys: Iterable[int]) -> Iterator[None]:
+def changing_texts(tx: Transaction, keys: Sequence[int]) -> Iterator[None]:
     """The index keeps no text, so it has to be told what a record held before."""
-    tx.state.texts_changed += 1
+    tx.state.texts_changed += bool(keys)
     covered = {log.id: log.searchable or -1 for log in logs.every(tx)}
     indexed = [key for key in keys if key <= covered[log_of(key)]]
     for texts in tx.all(TEXTS_OF, keys=indexed):
         tx.run(_WRITE, fs_search="delete", **_entry(texts))
+        tx.state.deleted_words = 1
     yield
     tx.many(_WRITE, [_entry(texts) for texts in tx.all(TEXTS_OF, keys=indexed)])
+
+
+def drop_deleted_words(db: Database) -> bool:
+    """FTS5 keeps them until it merges its segments. This merges a little, and returns whether there is more to do."""
+    with db.write() as tx:
+        if tx.state.deleted_words:
+            before = tx.one(_CHANGES)
+            tx.run(_WRITE, fs_search="merge", rank=-_PAGES_PER_MERGE)
+            tx.state.deleted_words = int(tx.one(_CHANGES) - before > 1)
+        return bool(tx.state.deleted_words)
 
 
 def _entry(texts: Texts) -> dict[str, object]:

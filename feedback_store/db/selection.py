@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import func, literal_column, or_, select
 
-from ..errors import NotFoundError, UsageError
+from ..errors import NotFoundError, StoreError, UsageError
 from ..lines import TEXT_FIELDS
 from ..rules.fields import Verdict
 from ..rules.kinds import CATEGORIES, KIND_FILTERS, kind_of
@@ -71,6 +71,14 @@ def find_key(tx: Transaction, given: str | int) -> int:
     return keys[0]
 
 
+def is_record(tx: Transaction, given: str | int) -> bool:
+    try:
+        find_key(tx, given)
+    except NotFoundError:
+        return False
+    return True
+
+
 class _Shape(NamedTuple):
     """A filter less its values: all that its statement depends on."""
 
@@ -85,7 +93,9 @@ class _Shape(NamedTuple):
 class Selection:
     """A filter, fixed at one moment so that it can be read across several transactions."""
 
-    def __init__(self, tx: Transaction, where: Filter) -> None:
+    def __init__(self, tx: Transaction, where: Filter, generation: int | None = None) -> None:
+        """A search needs the `generation` of an index that is up to date."""
+        self._generation = generation
         since, until = parse_window(where.since, where.until, tx.now)
         now = moment(tx, tx.now)
         # SQLite seeks by one bound on each side only, so give it the tightest.
@@ -113,6 +123,7 @@ class Selection:
 
     def newest(self, tx: Transaction, limit: int, after: int | None = None) -> list[int]:
         """One page of keys, newest first, continuing after the record `after`."""
+        self._require_index(tx)
         until, last = self._parameters["until"], -1
         if after is not None and (time := tx.one(_TIME_OF, key=after)) < until:
             until, last = time, after
@@ -120,10 +131,15 @@ class Selection:
 
     def following(self, tx: Transaction, after: int, limit: int) -> list[int]:
         """The next keys in id order."""
+        self._require_index(tx)
         return tx.all(_following(self._shape), **self._parameters, after=after, limit=limit)
 
     def everything(self, tx: Transaction) -> list[int]:
         return self.following(tx, -1, -1)
+
+    def _require_index(self, tx: Transaction) -> None:
+        if self._shape.by_words and tx.state.index_resets != self._generation:
+            raise StoreError("the store was rebuilt in the middle of this search: run the command again")
 
 
 @lru_cache(maxsize=256)

@@ -29,6 +29,12 @@ class State:
     model_changed: int  # seq of the last thing that may have changed the model
     draws_since_recheck: int
     texts_changed: int  # rises whenever a stored record's text does
+    index_resets: int  # how often the search index was emptied
+    deleted_words: int  # 1 while the search index may hold the words of erased text
+    unscrubbed: int | None  # seq of the last erasure, until the files are scrubbed of its text
+    scrubs: int
+    keeping: str | None  # the periods by which the table of expiry was made
+    missing_log: str | None  # the path that the scheduler follows, if no log has ever been there
     last_visit: int | None  # seq of the last lines that someone else caused, training steps aside
     paused: int | None  # seq of the pause in force
     followed: str | None  # the log that `run` last followed

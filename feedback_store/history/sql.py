@@ -10,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ..db import views
 from ..db.engine import Database
+from ..db.forks import gate
 from ..errors import FeedbackStoreError, UsageError
 from ..lines import MAX_LINE_BYTES
 
@@ -29,7 +30,7 @@ def read_only(db: Database, sql: str) -> Iterator[Result]:
     db.open()
     engine = db.new_engine("ro")
     try:
-        with engine.connect() as connection:
+        with gate.using(db.path), engine.connect() as connection:
             # The authorizer would refuse what these two do on first use.
             connection.exec_driver_sql("SELECT 1 FROM json_each('1'), json_tree('1')").all()
             _confine(cast(sqlite3.Connection, connection.connection.driver_connection))

@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 from sqlalchemy import func, select
 
 from ..db import holds, journal, logs, paths, sightings, skips
+from ..db.backup import upgrade_backups
 from ..db.engine import Database
 from ..db.locks import Locks, process_lock
 from ..db.query import Query, pairs
@@ -89,7 +90,7 @@ class Status:
     state: str
     """`replaying`, `stopped`, `died`, `stalled` or the name of a skip."""
     healthy: bool
-    """False if a scheduler should be ticking and is not."""
+    """False if a scheduler should be ticking and is not, or follows a path where no log has ever been."""
     paused: bool
     held: bool
     last_tick: float | None
@@ -117,6 +118,13 @@ class Status:
     """The file that `run` last followed or, failing that, `ingest` last read."""
     waiting_bytes: int
     """Of that file, not yet mirrored."""
+    gaps: int
+    """How often a part of a log was gone before it could be mirrored."""
+    lost_bytes: int
+    """In those gaps whose size is known."""
+    last_gap: str | None
+    backups: list[str]
+    """The copies that upgrades have left beside the store. No erasure reaches them."""
     store_bytes: int
     wal_bytes: int
 
@@ -134,11 +142,11 @@ def status(db: Database) -> Status:
         overall = _summarise(tx.all(_BY_CATEGORY))
         votes = overall["up"] + overall["down"]
         restart = journal.latest(tx, journal.Action.TRAINER_RESTARTED)
-        log = state.followed or paths.latest(tx)
+        log, gap = paths.current(tx), journal.latest(tx, journal.Action.GAP)
         return Status(
             summary=summary,
             state=name,
-            healthy=absence in (None, "stopped"),
+            healthy=absence == "stopped" or not (absence or state.missing_log),
             paused=state.paused is not None,
             held=hold is not None,
             last_tick=state.last_tick,
@@ -160,7 +168,11 @@ def status(db: Database) -> Status:
             lines=totals["lines"].get("all", 0),
             bad_lines=totals["lines"].get("bad", 0),
             log=log,
-            waiting_bytes=_waiting_bytes(tx, log) if log else 0,
+            waiting_bytes=paths.unmirrored_bytes(tx, log) if log else 0,
+            gaps=totals["gaps"].get("all", 0),
+            lost_bytes=totals["gaps"].get("bytes", 0),
+            last_gap=gap.detail if gap else None,
+            backups=list(map(str, upgrade_backups(db.path))),
             store_bytes=_size(db.path),
             wal_bytes=_size(Path(f"{db.path}-wal")),
         )
@@ -220,9 +232,12 @@ def _by_day(tx: Transaction) -> list[Day]:
     return [{"day": f"{datetime.fromtimestamp(day * DAY, UTC):%F}", **_summarise(found)} for day, found in days.items()]
 
 
-def _waiting_bytes(tx: Transaction, log: str) -> int:
-    size, position = _size(Path(log)), paths.position(tx, log) or 0
-    return size - position if size >= position else size
+def unmirrored(db: Database) -> tuple[str, int] | None:
+    """The log and the bytes of it that the store lacks, if there are any and no scheduler is about to mirror them."""
+    with db.read() as tx:
+        log = paths.current(tx)
+        waiting = paths.unmirrored_bytes(tx, log) if log and _absence(tx, db.locks) else 0
+        return (log, waiting) if log and waiting else None
 
 
 def _size(path: Path) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..hashes import checksum, link_hash
+from ..hashes import checksum, exchange_hash, link_hash
 from ..lines import (
     CHAT,
     EVAL_POINT,
@@ -57,9 +57,10 @@ class Batch:
     lines: list[Parsed] = field(default_factory=list)
     feedback: list[tuple[Parsed, Line]] = field(default_factory=list)
     readings: dict[int, Reading] = field(default_factory=dict)  # by offset, for some of the feedback
-    chats: list[Parsed] = field(default_factory=list)  # other than our own
+    chats: list[tuple[Parsed, int | None]] = field(default_factory=list)  # other than our own, with their exchanges
     outcomes: list[tuple[Parsed, Any, Any]] = field(default_factory=list)  # with batch_id and commit_token
     bad: list[tuple[int, str]] = field(default_factory=list)  # offset, reason
+    blanked: int = 0  # once it is stored: the lines that repeated erased text
     own: int = 0  # the lines that our tests caused
 
     @property
@@ -92,7 +93,7 @@ class Batch:
         elif kind == EVAL_POINT or is_ours(line):
             self.own += 1
         elif kind == CHAT:
-            self.chats.append(parsed)
+            self.chats.append((parsed, exchange_hash(line.get("prompt"), line.get("response"))))
         return stated
 
 

@@ -8,7 +8,7 @@ from ..db import schema
 from ..db.keys import id_of
 from ..db.transaction import Transaction
 from ..hashes import exchange_hash, link_hash
-from ..lines import TEXT_FIELDS, Line, identifier_of, text_of
+from ..lines import TEXT_FIELDS, Line, MendedLine, identifier_of, text_of
 from ..pool.record import Record
 from ..rules.fields import UnroutableError, turns_of
 from ..rules.kinds import OTHER, category_of, feedback_kind, route
@@ -22,9 +22,6 @@ NO_TEXTS: Texts = (None,) * len(TEXT_FIELDS)
 
 _NO_CLAIM = (None,) * 4
 _TEXT_OR_NULL = (str, type(None))
-# Three patterns, because each then starts with a fixed byte, which `re` finds quicker than `in` does.
-_NAN = re.compile(b"NaN").search
-_INFINITY = re.compile(b"Infinity").search
 _ESCAPED_NUL_OR_LETTER = re.compile(rb"\\u00(?:00|[567])").search
 _QUOTED_FIELDS = [(name, f'"{name}"'.encode()) for name in TEXT_FIELDS]
 
@@ -138,11 +135,11 @@ def _microseconds(parsed: Parsed) -> int:
 
 
 def _sqlite_reads_alike(raw: bytes, line: Line) -> bool:
-    """SQLite rejects a BOM and NaN, cuts text at NUL, misses escaped keys and takes the first of two equal ones.
+    """SQLite takes only strict JSON, cuts text at NUL, misses escaped keys and takes the first of two equal ones.
 
     A false alarm only costs a second copy of the texts.
     """
-    if raw[:1] != b"{" or _NAN(raw) or _INFINITY(raw) or _ESCAPED_NUL_OR_LETTER(raw):
+    if isinstance(line, MendedLine) or _ESCAPED_NUL_OR_LETTER(raw):
         return False
     for name, quoted in _QUOTED_FIELDS:
         if name in line and (raw.count(quoted) > 1 or not isinstance(line.get(name), _TEXT_OR_NULL)):

@@ -90,3 +90,20 @@ def _lineage(tx: Transaction, last_log: int) -> Iterator[tuple[Fingerprint, floa
         number, end = log.parent, min(end, log.start)
     for first, last in reversed(spans):
         yield from tx.stream(_LINES, first=first, last=last)
+
+
+def head(tx: Transaction, log: int) -> Fingerprint:
+    return tx.one(_HEADS, first=log, last=log)[0]
+
+
+def last_time(tx: Transaction, log: int) -> float:
+    return _tail(tx, logs.one(tx, log).tail)[1]
+
+
+def length(tx: Transaction, log: int) -> int:
+    """The bytes up to the end of its last mirrored line."""
+    return _tail(tx, logs.one(tx, log).tail)[0].end
+
+
+def _tail(tx: Transaction, key: int) -> tuple[Fingerprint, float]:
+    return tx.one(_LINES, first=key, last=key)

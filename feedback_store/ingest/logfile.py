@@ -15,7 +15,7 @@ from ..hashes import checksum
 from ..lines import MAX_LINE_BYTES, BadLineError, parse_line
 
 BLOCK_BYTES = 4 * 2**20
-BLANK = b" \t\r\n"
+BLANK = b" \t\r\n\0"
 _BLOCK_LINES = 50_000
 
 
@@ -72,6 +72,10 @@ class LogFile:
         """How far into the file itself reading has come."""
         return self._packed.tell() if self._gzip else offset
 
+    def near_end(self, size: int) -> int:
+        """An offset from which the last lines can be read."""
+        return 0 if self._gzip else max(self.stat().st_size - size, 0)
+
     def read(self, offset: int, size: int) -> bytes:
         try:
             return self._unpack(self._gzip, offset, size) if self._gzip else os.pread(self._descriptor, size, offset)
@@ -113,6 +117,8 @@ class LogFile:
 
     def _block(self, offset: int, size: int) -> Block:
         data = self.read(offset, size)
+        if data[:1] == b"\0":  # truncated under a writer that went on at its old offset
+            return Block(end=offset + len(data) - len(data.lstrip(b"\0")), at_end=False)
         if len(data) == size and b"\n" not in data:
             size = MAX_LINE_BYTES + len(b"\r\n")
             data = self.read(offset, size)

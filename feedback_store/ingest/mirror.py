@@ -38,6 +38,7 @@ class Mirrored:
     feedback: int = 0
     bad_lines: int = 0
     first_bad_lines: tuple[tuple[int, str], ...] = ()  # offset, reason
+    erased_lines: int = 0  # stored without their text, because they repeat what was erased
     waiting_bytes: int = 0  # of a last line that its writer has not finished
 
 
@@ -63,13 +64,14 @@ class _Ahead:
 
 
 class Mirror:
-    def __init__(self, db: Database, path: Path, progress: Progress | None = None) -> None:
+    def __init__(self, db: Database, file: LogFile, progress: Progress | None = None, renamed: bool = False) -> None:
         self._db = db
         self._progress = progress
-        self.file = LogFile(path)
-        self.total = Mirrored(str(path))
+        self.file = file
+        self.total = Mirrored(str(file.path))
         self.position = 0
-        self.renamed = False  # the path is another file's now
+        self.renamed = renamed  # it is not the file that the followed path leads to
+        self.failed = False
         self._finished_at: tuple[int, int] | None = None
 
     def step(self, at_least: int = BYTES_PER_TICK) -> bool:
@@ -79,7 +81,8 @@ class Mirror:
             return True
         # A file changed just now could change again without its timestamp showing it.
         trust_timestamp = time.time_ns() - stat.st_ctime_ns > _TIMESTAMP_RESOLUTION_NS
-        at_end = self._commit_more(at_least)
+        self.failed = True
+        at_end, self.failed = self._commit_more(at_least), False
         if at_end and trust_timestamp:
             self._finished_at = (stat.st_size, stat.st_ctime_ns)
         return at_end
@@ -88,14 +91,14 @@ class Mirror:
         with self._db.read() as tx:
             place = locate(tx, self.file, self.total.log)
             version = _version(tx, place)
-            noted = paths.position(tx, self.total.path)
+            noted = paths.followed(tx, self.total.path)
         if place.last is None:
             require_log(self.file)
         batches = _Ahead(self._batches(place, at_least))
         if batches.next is None:
             return False
         reached = _Reached(replace(self.total, log=place.log), batches.next.end, batches.next.at_end)
-        if batches.next.lines or (self.file.on_disk(reached.end) != noted and not self.renamed):
+        if batches.next.lines or self._has_news_of_path(reached, noted):
             with self._db.write() as tx:
                 if _version(tx, place) != version:  # another process was quicker
                     return False
@@ -116,8 +119,25 @@ class Mirror:
                 size = self.file.stat().st_size
                 self._progress(size if parsed.at_end else min(parsed.on_disk, size - 1), size)
         if not self.renamed:
-            paths.note(tx, self.total.path, self.file.on_disk(reached.end))
+            paths.note(
+                tx,
+                self.total.path,
+                self.file.on_disk(reached.end),
+                reached.total.log or place.parent,
+                self._length(reached),
+            )
         return reached
+
+    def _has_news_of_path(self, reached: _Reached, noted: paths.Followed | None) -> bool:
+        if self.renamed or noted is None:
+            return not self.renamed
+        grew = noted.log is not None and noted.log == reached.total.log and noted.size != self._length(reached)
+        return grew or noted.position != self.file.on_disk(reached.end)
+
+    def _length(self, reached: _Reached) -> int:
+        """How long the log is known to be, if that is more than what is mirrored."""
+        waiting = self.file.stat().st_size - self.file.on_disk(reached.end)
+        return reached.end + waiting if waiting > 0 else 0
 
     def _batches(self, place: Place, at_least: int) -> Iterator[Batch]:
         """Ends early if the file is truncated while we read."""
@@ -138,7 +158,7 @@ class Mirror:
 
 
 def ingest(db: Database, path: Path, progress: Progress | None) -> Mirrored:
-    mirror = Mirror(db, path, progress)
+    mirror = Mirror(db, LogFile(path), progress)
     with closing(mirror.file) as file:
         require_log(file)
         db.open(create=True)
@@ -154,6 +174,7 @@ def _including(total: Mirrored, log: int | None, parsed: Batch) -> Mirrored:
         log=log,
         lines=total.lines + len(parsed.lines),
         feedback=total.feedback + len(parsed.feedback),
+        erased_lines=total.erased_lines + parsed.blanked,
         bad_lines=total.bad_lines + len(parsed.bad),
         first_bad_lines=(*total.first_bad_lines, *parsed.bad)[:_BAD_LINES_TO_NAME],
     )

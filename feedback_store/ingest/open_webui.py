@@ -17,11 +17,11 @@ from ..db.schema import lines, records
 from ..db.transaction import Transaction
 from ..errors import InputError
 from ..hashes import checksum, link_hash
-from ..lines import MAX_LINE_BYTES, parse_line
+from ..lines import MAX_LINE_BYTES, encode_line, parse_line
 from ..pool import marks
 from ..rules.fields import verdict_of
 from ..rules.kinds import VERDICT_KIND
-from . import own_log, tombstones
+from . import own_log
 
 MAX_EXPORT_BYTES = 2**30
 _RATINGS_PER_COMMIT = 1000
@@ -94,7 +94,7 @@ class _Rating(_Model):
         value = verdict_of(data.rating) or data.rating
         turns = self._turns()
         # Rows are edited in place, within the same second too, so the id alone names no revision.
-        revision = checksum(own_log.encode({"revision": [ts, value, data.comment or None]}))
+        revision = checksum(encode_line({"revision": [ts, value, data.comment or None]}))
         line: dict[str, Any] = {
             "kind": "feedback",
             "ts": ts,
@@ -141,7 +141,7 @@ def _read_export(path: Path) -> list[dict[str, Any]]:
         except ValidationError as error:
             name, problem = first_problem(error)
             raise InputError(f"{path}, item {number}, is no rating ({name or 'it'}: {problem}): {_HOW}") from None
-        if len(own_log.encode(ratings[-1])) > MAX_LINE_BYTES:
+        if len(encode_line(ratings[-1])) > MAX_LINE_BYTES:
             raise InputError(f"{path}, item {number}, has a conversation longer than 16 MiB: remove that item")
     if items and not any("snapshot" in row for row in items):
         raise InputError(f"{path} lists ratings without their conversations (no `snapshot`): {_HOW}")
@@ -157,10 +157,8 @@ def import_export(db: Database, path: Path) -> Imported:
         with db.write() as tx:
             for known in tx.all(_KNOWN, links=new):
                 del new[known]
-            for line in new.values():
-                line["history"] = tombstones.without_erased_turns(tx, line.get("history", []))
             if new:
-                own_log.append(tx, [own_log.encode(line) for line in new.values()])
+                own_log.append(tx, [encode_line(line) for line in new.values()])
         result.added += len(new)
         result.without_conversation += sum("prompt" not in line for line in new.values())
     with db.write() as tx:

@@ -10,7 +10,7 @@ from ..db.query import among, hinted, is_one_of, parameter, rows
 from ..db.schema import lines, steps
 from ..db.transaction import Transaction
 from ..hashes import link_hash
-from ..lines import TRAIN_STEP, identifier_of, text_of
+from ..lines import ERASED, TRAIN_STEP, identifier_of, text_of
 from ..pool import steps as ledger
 from ..pool.steps import Result, Step
 from ..rules.steps import Cause, StepKind, StepState
@@ -22,7 +22,7 @@ TOO_LONG = "the prompt is longer than the 2,048 tokens that Trainfer takes, so i
 _REFUSED_FOR_MEMORY = "MemoryAdmissionError"
 _awaited = steps.c.batch_id.is_not(None), is_one_of(steps.c.state, StepState.ENQUEUED, StepState.UNKNOWN)
 _AWAITING = rows(Step, hinted(ledger.STEPS.where(*_awaited, among(steps.c.batch_id, "ids")), steps, "fs_draws_awaited"))
-_LINK = update(lines).where(lines.c.id == parameter("key"))
+_UPDATE_LINE = update(lines).where(lines.c.id == parameter("key"))
 _OUTCOME = stored_lines.query(
     stored_lines.LINES.where(
         lines.c.link == parameter("link"), lines.c.seq > parameter("after"), lines.c.erased.is_(None)
@@ -44,7 +44,10 @@ def take_in(tx: Transaction, base: int, seq: int, batch: Batch) -> None:
     # A step is stored before it is sent, so only a line that one awaits, or may be about to, is ever looked up.
     sending = (flying := ledger.in_flight(tx)) and flying.state is StepState.RESERVED
     wanted = {step.batch_id for step in awaiting}
-    tx.many(_LINK, [{"key": key, "link": link_hash("step", id)} for key, id in ids.items() if sending or id in wanted])
+    tx.many(
+        _UPDATE_LINE,
+        [{"key": key, "link": link_hash("step", id)} for key, id in ids.items() if sending or id in wanted],
+    )
     for step in sorted(awaiting):
         settle_from_log(tx, step)
 
@@ -52,7 +55,13 @@ def take_in(tx: Transaction, base: int, seq: int, batch: Batch) -> None:
 def settle_from_log(tx: Transaction, step: Step) -> Step:
     """Called when a step's line arrives and when its batch id does, because either can come first."""
     line = tx.first(_OUTCOME, link=link_hash("step", step.batch_id), after=step.seq)
-    return ledger.settle(tx, step, _result(tx, step, line), at=line.parsed.time) if line else step
+    if line is None:
+        return step
+    settled = ledger.settle(tx, step, _result(tx, step, line), at=line.parsed.time)
+    if settled.error == ERASED:  # so was its record, which the line's error may quote
+        tx.run(_UPDATE_LINE, key=line.key, raw=b"", erased=tx.state.seq)
+        tx.state.unscrubbed = tx.state.seq
+    return settled
 
 
 def _result(tx: Transaction, step: Step, stored: StoredLine) -> Result:

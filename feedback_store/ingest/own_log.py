@@ -1,6 +1,5 @@
 """The log that exists only inside the store, for feedback that `add` and `import` bring."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from ..db.keys import id_of, line_key
 from ..db.transaction import Transaction
 from ..errors import UsageError
 from ..formats import either
-from ..lines import MAX_LINE_BYTES, TEXT_FIELDS, name_of
+from ..lines import MAX_LINE_BYTES, TEXT_FIELDS, encode_line, name_of
 from ..rules.fields import UnroutableError, verdict_of
 from ..rules.kinds import KINDS, route
 from ..times import Moment, parse_moment
@@ -18,12 +17,7 @@ from . import batch, stored_lines, storing
 from .logfile import Block
 
 
-def encode(line: dict[str, Any]) -> bytes:
-    # Browsers export half an emoji as a lone surrogate, which UTF-8 cannot hold.
-    return json.dumps(line, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-
-
-def append(tx: Transaction, raws: Sequence[bytes]) -> list[str]:
+def append(tx: Transaction, raws: Sequence[bytes], may_be_copies: bool = True) -> list[str]:
     """Returns the new records' ids."""
     if own := logs.own(tx):
         [tail] = stored_lines.at(tx, [own.tail])
@@ -34,7 +28,7 @@ def append(tx: Transaction, raws: Sequence[bytes]) -> list[str]:
     for raw in raws:
         block.lines.append((offset, raw))
         offset += len(raw) + 1
-    storing.store(tx, log, batch.parse(block, None, tx.now))
+    storing.store(tx, log, batch.parse(block, None, tx.now), may_be_copies)
     return [id_of(line_key(log, offset)) for offset, _ in block.lines]
 
 
@@ -43,7 +37,7 @@ def add(db: Database, kind: str, time: Moment | None, fields: dict[str, Any]) ->
     raw = _checked_line(kind, now if time is None else parse_moment(time, now), fields)
     db.open(create=True)
     with db.write() as tx:
-        return append(tx, [raw])[0]
+        return append(tx, [raw], may_be_copies=False)[0]
 
 
 def _checked_line(kind: str, time: float, fields: dict[str, Any]) -> bytes:
@@ -62,7 +56,7 @@ def _checked_line(kind: str, time: float, fields: dict[str, Any]) -> bytes:
             raise UsageError(f"cannot add this feedback: {name} goes with {either(takers)}, not {kind}")
     if "value" in given:
         given["value"] = verdict_of(given["value"])
-    raw = encode({"kind": "feedback", "ts": time, "feedback_kind": kind, **given})
+    raw = encode_line({"kind": "feedback", "ts": time, "feedback_kind": kind, **given})
     if len(raw) > MAX_LINE_BYTES:
         raise UsageError("cannot add this feedback: it is longer than 16 MiB")
     return raw

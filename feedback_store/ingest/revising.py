@@ -1,6 +1,7 @@
 """Changes records that are already stored: when their chat arrives late, or when text is erased."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from sqlalchemy import delete, insert, select, update
 
@@ -32,29 +33,33 @@ def stored(tx: Transaction, keys: Iterable[int]) -> dict[int, Record]:
 
 def lend_to_waiting_records(tx: Transaction, chats: Sequence[Parsed], seq: int) -> None:
     if chats and tx.first(_ANY_WAITING) is not None:
-        derive_again(tx, tx.all(_WAITING_FOR, links=[chat.link for chat in chats]), seq)
+        keys = tx.all(_WAITING_FOR, links=[chat.link for chat in chats])
+        for start in range(0, len(keys), _RECORDS_AT_ONCE):
+            with deriving_again(tx, keys[start : start + _RECORDS_AT_ONCE], seq):
+                pass  # the chats are stored already, but no record refers to them yet
 
 
-def derive_again(tx: Transaction, keys: Sequence[int], seq: int) -> None:
-    """From their lines, as if what changed at `seq` had been so from the start."""
-    for start in range(0, len(keys), _RECORDS_AT_ONCE):
-        lines = stored_lines.at(tx, keys[start : start + _RECORDS_AT_ONCE])
-        _replace(tx, [derive(tx, line.key, line.parsed, line.fields()) for line in lines], seq)
+@contextmanager
+def deriving_again(tx: Transaction, keys: Sequence[int], seq: int) -> Iterator[None]:
+    """For records whose lines or chats the block changes. They become as if that had been so from the start."""
+    with search_index.changing_texts(tx, keys):
+        yield
+        _replace(tx, [derive(tx, line.key, line.parsed, line.fields()) for line in stored_lines.at(tx, keys)], seq)
 
 
 def blank(tx: Transaction, keys: Sequence[int], seq: int) -> None:
     """Call it before their lines are erased."""
-    for start in range(0, len(keys), _RECORDS_AT_ONCE):
-        before = stored(tx, keys[start : start + _RECORDS_AT_ONCE])
-        _replace(tx, [Derived(without_text(record), NO_TEXTS) for record in before.values()], seq)
+    with search_index.changing_texts(tx, keys):
+        _replace(tx, [Derived(without_text(record), NO_TEXTS) for record in stored(tx, keys).values()], seq)
 
 
 def _replace(tx: Transaction, derived: Sequence[Derived], seq: int) -> None:
+    if not derived:
+        return
     before = stored(tx, [record.id for record, _ in derived])
-    with search_index.changing_texts(tx, before):
-        tx.run(_DROP_TEXTS, keys=before)
-        store_texts(tx, derived)
-        tx.many(_UPDATE, [{"key": record.id, **record._asdict()} for record, _ in derived])
+    tx.run(_DROP_TEXTS, keys=before)
+    store_texts(tx, derived)
+    tx.many(_UPDATE, [{"key": record.id, **record._asdict()} for record, _ in derived])
     moved = [(before[new.id], new) for new, _ in derived if _claim(new) != _claim(before[new.id])]
     tx.many(_KEEP_CLAIM, [{"record": old.id, "until": seq, **_claim(old)} for old, _ in moved])
     unclaimed = {"superseded_at": None, "superseded_by": None}

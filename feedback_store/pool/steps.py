@@ -10,10 +10,11 @@ from sqlalchemy import and_, func, insert, or_, select, update
 
 from ..db import journal
 from ..db.journal import Action
-from ..db.keys import id_of
-from ..db.query import hinted, is_one_of, parameter, rows, select_fields, values
-from ..db.schema import steps
+from ..db.keys import id_of, keys_in
+from ..db.query import among, hinted, is_one_of, parameter, rows, select_fields, values
+from ..db.schema import lines, steps
 from ..db.transaction import Transaction
+from ..lines import ERASED
 from ..rules.kinds import Spec, digest_of
 from ..rules.steps import BROKEN, Cause, StepKind, StepState
 from ..rules.usage import Usage
@@ -87,6 +88,7 @@ _LAST_OF_KIND = rows(
     Step, _latest_first.where(_s.kind == parameter("kind"), _s.cause.is_(None)).limit(FAILURES_TO_PAUSE)
 )
 _ANY_AFTER = values(int, select(func.max(_s.seq)).where(*_taken))
+_ERASED = values(int, select(lines.c.id).where(among(lines.c.id, "keys"), lines.c.erased.is_not(None)))
 _REFUSALS_TO_LOOK_PAST = 1000
 
 
@@ -114,6 +116,8 @@ def reserve(tx: Transaction, kind: StepKind, spec: Spec, record: int | None = No
 def settle(tx: Transaction, before: Step, result: Result, at: float | None = None) -> Step:
     """Records what became of a step. `at` is when that happened, if it was before now."""
     result = _with_ruin_named(result)
+    if (result.error or result.answer) and _is_about_erased_text(tx, before):
+        result = replace(result, error=result.error and ERASED, answer=None)
     seq = tx.next_seq()
     changes: dict[str, Any] = vars(result) | {
         "answered": before.answered or seq,
@@ -191,6 +195,10 @@ def _count_use(tx: Transaction, step: Step) -> None:
 
     if step.record is not None and step.item is not None:
         standing.use(tx, step.record, step.item, change)
+
+
+def _is_about_erased_text(tx: Transaction, step: Step) -> bool:
+    return tx.first(_ERASED, keys=[step.record, *keys_in(step.chats or "")]) is not None
 
 
 def _with_ruin_named(result: Result) -> Result:

@@ -69,4 +69,4 @@ def is_done(replayer: Replayer, decision: Decision) -> bool:
         raise HeldError(f"replay is {decision.detail}")
     if decision.outcome in (Skip.UNREACHABLE, Skip.CONFLICT) or replayer.refusals >= _REFUSALS_TO_GIVE_UP:
         raise TrainerError(decision.detail)
-    return decision.outcome in (Skip.DISABLED, Skip.TOO_FEW, Skip.NOTHING_ELIGIBLE) and replayer.at_end_of_log
+    return decision.outcome in (Skip.DISABLED, Skip.TOO_FEW, Skip.NOTHING_ELIGIBLE) and replayer.caught_up

@@ -6,6 +6,7 @@ from pathlib import Path
 from random import Random
 
 from ..config import Settings
+from ..curation.expiry import Keeping
 from ..db import paths
 from ..db.engine import Database
 from ..db.locks import REPLAYING
@@ -35,7 +36,8 @@ class Starter:
             check_path(log)
         replays = settings.idle_replay or (trainer is not None and "idle_replay" not in settings.model_fields_set)
         policy = Policy().changed(self._changes(trainer)) if replays else None
-        with self._replayer(log, policy, trainer, settings.idle_replay_threshold_s) as replayer:
+        keeping = Keeping(settings.keep_chats_days, settings.keep_feedback_days)
+        with self._replayer(log, policy, trainer, settings.idle_replay_threshold_s, keeping) as replayer:
             yield replayer
 
     @contextmanager
@@ -45,13 +47,13 @@ class Starter:
             policy = tx.policy.changed(self._changes(trainer))
             log = tx.state.followed
             if log is None and policy.is_trainfer:  # only its log tells how a replay ended
-                log = paths.latest(tx)
+                log = paths.current(tx)
                 if log is None:
                     raise UsageError("the trainfer trainer needs the daemon's log: `ingest` or `run` it first")
-            known = log and paths.position(tx, log) is not None
+            known = log and paths.followed(tx, log) is not None
         if log and not known:
             check_path(Path(log))
-        with self._replayer(Path(log) if log else None, policy, trainer, 0) as replayer:
+        with self._replayer(Path(log) if log else None, policy, trainer, 0, Keeping()) as replayer:
             yield replayer
 
     def _changes(self, trainer: Trainer | None) -> dict[str, object]:
@@ -60,7 +62,7 @@ class Starter:
 
     @contextmanager
     def _replayer(
-        self, log: Path | None, policy: Policy | None, given: Trainer | None, threshold_s: float
+        self, log: Path | None, policy: Policy | None, given: Trainer | None, threshold_s: float, keeping: Keeping
     ) -> Iterator[Replayer]:
         with ExitStack() as stack:
             replaying = None
@@ -69,7 +71,9 @@ class Starter:
                 is_new, self._last_given = trainer is not self._last_given, given
                 replaying = Replaying(_with_abilities(policy, trainer), trainer, threshold_s, self._random, is_new)
             self._db.open(create=True)
-            yield stack.enter_context(Replayer(self._db, log, self._settings.replay_poll_interval_s, replaying))
+            yield stack.enter_context(
+                Replayer(self._db, log, self._settings.replay_poll_interval_s, keeping, replaying)
+            )
 
     def _trainer(self, stack: ExitStack, policy: Policy, log: Path | None, given: Trainer | None) -> Trainer:
         self._db.locks.require_free(REPLAYING)  # before a model is loaded for nothing

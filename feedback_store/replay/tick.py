@@ -1,10 +1,11 @@
 """The tick: mirror, settle, decide, and send what was decided."""
 
 import os
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
+from ..curation.expiry import Expirer, Keeping
 from ..db import journal, skips
 from ..db.engine import Database
 from ..db.journal import Action
@@ -22,10 +23,13 @@ from .teacher import Replaying, Teacher
 class Replayer:
     """Holds the store's locks from `with` to its end. Each call of `tick` makes and stores one decision."""
 
-    def __init__(self, db: Database, log: Path | None, poll_interval_s: float, replaying: Replaying | None) -> None:
+    def __init__(
+        self, db: Database, log: Path | None, poll_interval_s: float, keeping: Keeping, replaying: Replaying | None
+    ) -> None:
         self.db = db
         self.poll_interval_s = poll_interval_s
-        self.at_end_of_log = False
+        self._last_poll: Poll | None = None
+        self._expirer = Expirer(db, keeping)
         self._log = log
         self._follower = Follower(db, log) if log else None
         self._teacher = Teacher(db, replaying, self._poll) if replaying else None
@@ -33,6 +37,11 @@ class Replayer:
         self._running_tick: object | None = None
         self._tick_last_seen: object | None = None
         self._stack = ExitStack()
+
+    @property
+    def caught_up(self) -> bool:
+        """With the log, and with what has expired."""
+        return self._last_poll is not None and self._last_poll.behind is None and not self._expirer.behind
 
     @property
     def refusals(self) -> int:
@@ -62,7 +71,9 @@ class Replayer:
         """Never raises: an error is a decision too, and the next tick runs."""
         self._running_tick = object()
         try:
-            return self._teach(self._teacher) if self._teacher else self._mirror()
+            decision = self._teach(self._teacher) if self._teacher else self._mirror()
+            self._expire(decision)
+            return decision
         except Exception as error:
             decision = Decision(Skip.ERROR, describe(error))
             with suppress(StoreError), self.db.write() as tx:  # the store may be what failed
@@ -89,6 +100,12 @@ class Replayer:
             with suppress(Exception):  # the next tick reports it
                 self._follower.poll()
 
+    def _expire(self, decision: Decision) -> None:
+        # A failure must not hide a step that was taken. The next tick without one reports it.
+        with suppress(Exception) if decision.state else nullcontext():
+            if self._last_poll and self._last_poll.behind is None:
+                self._expirer.work()
+
     def _mirror(self) -> Decision:
         behind = self._poll().behind
         with self.db.write() as tx:
@@ -106,7 +123,7 @@ class Replayer:
 
     def _poll(self) -> Poll:
         poll = self._follower.poll() if self._follower else Poll(growth=0, behind=None)
-        self.at_end_of_log = poll.behind is None
+        self._last_poll = poll
         return poll
 
     def _speaks_for_store(self) -> bool:
@@ -122,6 +139,7 @@ class Replayer:
     def _beat(self, tx: Transaction) -> None:
         state = tx.state
         state.scheduler, state.last_tick, state.poll_interval = self._started, tx.now, self.poll_interval_s
+        state.missing_log = str(self._log) if self._last_poll and self._last_poll.missing else None
         if self._log and state.followed != str(self._log) and os.path.exists(self._log):  # noqa: PTH110  # never raises
             state.followed = str(self._log)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import Column, MetaData, Table, delete, func, insert, select, union, update
+from sqlalchemy import Column, MetaData, Table, delete, func, insert, select, union, union_all, update
 
 from ..db import journal, logs, search_index
 from ..db.keys import line_key
@@ -10,7 +10,7 @@ from ..db.query import AnySelect, among, parameter, rows, select_fields, values
 from ..db.schema import chats, counters, lines, marks, records, revisions, steps, tallies, texts
 from ..db.transaction import Transaction
 from ..ingest import stored_lines, storing
-from ..ingest.batch import Batch, Parsed
+from ..ingest.batch import Batch
 from ..ingest.deriving import NO_TEXTS, Derived, derive, store_texts
 from ..ingest.logfile import BLOCK_BYTES
 from ..ingest.stored_lines import StoredLine
@@ -23,6 +23,7 @@ from ..rules.version import RULES
 
 _LINES_PER_BATCH = 20_000
 _LINES = values(int, select(func.coalesce(func.sum(counters.c.total), 0)).filter_by(family="lines", name="all"))
+_READ_FROM_RAW = ("kind", "time", "ahead", "error")
 _REREAD = update(lines).where(lines.c.id == parameter("key"))
 
 
@@ -32,11 +33,16 @@ def rebuild(tx: Transaction, progress: Progress | None = None) -> None:
     erased = _set_aside(tx, "erased", select_fields(Record, records).where(records.c.problem == Reason.ERASED), "id")
     marked = _set_aside(tx, "marked", _marks_by_record())
     numbered = _set_aside(
-        tx, "numbered", select(chats.c.line).join(lines, lines.c.id == chats.c.line).where(lines.c.erased.is_not(None))
+        tx,
+        "numbered",
+        select(chats.c.line, chats.c.exchange)
+        .join(lines, lines.c.id == chats.c.line)
+        .where(lines.c.erased.is_not(None)),
     )
     for table in (records, texts, chats, tallies):
         tx.run(delete(table))
     tree.clear(tx)
+    tx.state.keeping = None  # so that expiry looks at every line again
     search_index.forget_all(tx)
     usage.recount_all(tx)
     tx.state.pool_time = tx.now
@@ -80,7 +86,7 @@ def _derive_records(tx: Transaction, erased: Table, progress: Progress | None) -
             derived += [Derived(record, NO_TEXTS) for record in tx.all(kept, keys=gone)]
             store_texts(tx, derived)
             standing.add(tx, sorted(record for record, _ in derived))
-            storing.number_chats(tx, [base + chat.offset for chat in batch.chats])
+            storing.number_chats(tx, base, batch.chats)
             done += len(block)
             if progress and total > _LINES_PER_BATCH:
                 progress(min(done, total), total)
@@ -101,11 +107,14 @@ def _read_again(tx: Transaction, block: list[StoredLine], stated: float | None) 
         if erased or not old.raw:
             stated = old.stated
             continue
-        stated = batch.add(old.offset, old.raw, old.stated if stated is None else max(stated, old.time), old.time)
-        new: Parsed = batch.lines[-1]
+        latest = tx.now if old.error else old.time  # a bad line was given the time of the one before it
+        stated = batch.add(old.offset, old.raw, old.stated if stated is None else max(stated, old.time), latest)
+        new = batch.lines[-1]
+        if new.error and old.error:
+            continue
         link = old.link if new.kind in OUTCOME_KINDS else new.link  # a step's depends on whether it was awaited
-        if (new.kind, link, new.ahead, new.error is None) != (old.kind, old.link, old.ahead, old.error is None):
-            changes.append({"key": key, "kind": new.kind, "link": link, "ahead": new.ahead, "error": new.error})
+        if new._replace(link=link, size=old.size, checksum=old.checksum) != old:
+            changes.append({"key": key, "link": link} | {name: getattr(new, name) for name in _READ_FROM_RAW})
             tx.count("lines", "bad", (new.error is not None) - (old.error is not None))
     tx.many(_REREAD, changes)
     return batch, stated
@@ -113,10 +122,14 @@ def _read_again(tx: Transaction, block: list[StoredLine], stated: float | None) 
 
 def _number_chats_by_arrival(tx: Transaction, erased: Table) -> None:
     """Past anchor steps drew from these numbers, so an erased chat keeps its own."""
-    every = union(select(chats.c.line), select(erased.c.line)).subquery()
-    arrivals = _set_aside(tx, "arrivals", select(every.c.line, lines.c.seq).join(lines, lines.c.id == every.c.line))
+    every = union_all(select(chats.c.line, chats.c.exchange), select(erased)).subquery()
+    arrivals = _set_aside(tx, "arrivals", select(every, lines.c.seq).join(lines, lines.c.id == every.c.line))
     tx.run(delete(chats))
-    tx.run(insert(chats).from_select(["line"], select(arrivals.c.line).order_by(arrivals.c.seq, arrivals.c.line)))
+    tx.run(
+        insert(chats).from_select(
+            ["line", "exchange"], select(arrivals.c.line, arrivals.c.exchange).order_by(arrivals.c.seq, arrivals.c.line)
+        )
+    )
     arrivals.drop(tx.connection)
 
 

@@ -47,9 +47,11 @@ class _StatusCollector(Collector):
             yield family
         for name, meaning, value in (
             ("unmirrored_bytes", "Bytes of the log that are not yet mirrored.", status.waiting_bytes),
+            ("log_gaps", "Times that a part of a log was gone before it was mirrored.", status.gaps),
+            ("lost_bytes", "Bytes in those gaps whose size is known.", status.lost_bytes),
             ("last_tick_age_seconds", "Seconds since the last tick.", status.seconds_since_tick),
             ("paused", "1 if replay is paused until `resume`.", status.paused),
             ("held", "1 if a process holds replay off the model.", status.held),
-            ("healthy", "0 if a scheduler should be ticking and is not.", status.healthy),
+            ("healthy", "0 if a scheduler should be ticking and is not, or its log has never existed.", status.healthy),
         ):
             yield GaugeMetricFamily(_PREFIX + name, meaning, value)

@@ -23,7 +23,18 @@ _TONES = {
     "good": ("replaying", "eligible", "learned", "replayed", "anchored", "trained", "remembered", "up", "resume"),
     "busy": ("busy", "in_flight", "catching_up", "reserved", "enqueued", "waiting", "capped", "tested"),
     "warn": ("held", "hold", "pause", "excluded", "exclude", "backing_off", "refused", "unknown", "forgotten"),
-    "bad": ("died", "stalled", "error", "unreachable", "conflict", "failed", "unreplayable", "down", "trainer_down"),
+    "bad": (
+        "gap",
+        "died",
+        "stalled",
+        "error",
+        "unreachable",
+        "conflict",
+        "failed",
+        "unreplayable",
+        "down",
+        "trainer_down",
+    ),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
 

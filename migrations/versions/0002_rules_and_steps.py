@@ -21,6 +21,17 @@ DROP VIEW IF EXISTS tests;
 DROP VIEW IF EXISTS decisions;
 
 ALTER TABLE fs_lines ADD COLUMN ahead REAL;
+ALTER TABLE fs_lines ADD COLUMN rewritten INTEGER;
+ALTER TABLE fs_logs ADD COLUMN swept INTEGER;
+ALTER TABLE fs_files ADD COLUMN log INTEGER;
+ALTER TABLE fs_files ADD COLUMN size INTEGER NOT NULL DEFAULT 0;
+UPDATE fs_files SET log = (SELECT max(id) FROM fs_logs WHERE fs_logs.path = fs_files.path);
+
+CREATE TABLE fs_expiry (
+    span INTEGER NOT NULL PRIMARY KEY,
+    due REAL NOT NULL
+) STRICT;
+CREATE INDEX fs_expiry_due ON fs_expiry (due);
 
 CREATE TEMP TABLE old_draws AS SELECT * FROM fs_draws;
 DROP TABLE fs_draws;
@@ -117,10 +128,12 @@ CREATE INDEX fs_records_due ON fs_records (due, time) WHERE due IS NOT NULL;
 CREATE INDEX fs_records_capped ON fs_records (capped_at) WHERE capped_at IS NOT NULL;
 CREATE INDEX fs_records_passed ON fs_records (passed) WHERE passed IS NOT NULL;
 CREATE INDEX fs_records_awaits ON fs_records (awaits) WHERE awaits IS NOT NULL;
+CREATE INDEX fs_records_chat ON fs_records (chat) WHERE chat IS NOT NULL;
 
 CREATE TABLE fs_chats (
     number INTEGER NOT NULL PRIMARY KEY,
-    line INTEGER NOT NULL
+    line INTEGER NOT NULL,
+    exchange INTEGER
 ) STRICT;
 
 DROP TABLE fs_items;
@@ -165,6 +178,12 @@ CREATE TABLE fs_state (
     model_changed INTEGER NOT NULL,
     draws_since_recheck INTEGER NOT NULL,
     texts_changed INTEGER NOT NULL,
+    index_resets INTEGER NOT NULL,
+    deleted_words INTEGER NOT NULL,
+    scrubs INTEGER NOT NULL,
+    unscrubbed INTEGER,
+    keeping TEXT,
+    missing_log TEXT,
     last_visit INTEGER,
     paused INTEGER,
     followed TEXT,
@@ -174,8 +193,10 @@ CREATE TABLE fs_state (
     last_skip INTEGER,
     expected REAL
 ) STRICT;
-INSERT INTO fs_state ({KEPT_OF_STATE}, steps, model_changed, draws_since_recheck, texts_changed)
-SELECT {KEPT_OF_STATE}, draws, 0, 0, 0 FROM old_state;
+INSERT INTO fs_state (
+    {KEPT_OF_STATE}, steps, model_changed, draws_since_recheck, texts_changed, index_resets, deleted_words, scrubs
+)
+SELECT {KEPT_OF_STATE}, draws, 0, 0, 0, 0, 0, 0 FROM old_state;
 DROP TABLE old_state
 """
 
