@@ -20,7 +20,8 @@ def main() -> None:
     page = PAGE.read_text()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), largest)
-        for section in (bench.ingest, bench.replay, bench.whole_store, bench.reading, bench.running):
+        sections = bench.ingest, bench.replay, bench.whole_store, bench.reading, bench.running
+        for section in (*sections, bench.teaching, bench.erasing):
             lines = []
             for row in section():
                 lines.append(f"| {' | '.join(row)} |\n" + ("" if lines else "|---" * len(row) + "|\n"))

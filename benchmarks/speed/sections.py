@@ -12,11 +12,11 @@ from pathlib import Path
 
 import httpx
 
-from feedback_store import Decision, FeedbackStore, Filter
+from feedback_store import Activity, Decision, FeedbackStore, Filter, Outcome
 
 from . import peers
 from .inputs import RARE_WORD, Shape, write_export, write_log
-from .timing import BIN, Cost, command, medians, process, show
+from .timing import BIN, Cost, command, medians, process, seconds, show
 
 Table = Iterator[tuple[str, ...]]
 _UNUSUAL = (
@@ -82,6 +82,7 @@ class Bench:
             "`export --format kto`": ("export", "--format", "kto"),
             "`export --format csv`": ("export", "--format", "csv"),
             "`verify`": ("verify",),
+            "`db rebuild`": ("db", "rebuild"),
             "a policy change": ("replay", "--half-life", 48),
             "the first search": ("list", "--search", RARE_WORD),
         }
@@ -138,9 +139,77 @@ class Bench:
                     usage.append((_resident_bytes(), now.store_bytes + now.wal_bytes))
             memory, disk = ((after - before) / 1e6 for before, after in zip(*usage, strict=True))
             yield f"Growth of memory and of the store over {middle:,} such ticks", f"{memory:.1f} MB, {disk:.1f} MB"
-        replays = command(self.store(middle), "replay", "--count", middle)
-        yield f"`replay --count {middle}`", show(replays.seconds)
+        replays = command(self.store(middle), "replay", "--count", middle // 10)
+        yield f"`replay --count {middle // 10}`", show(replays.seconds)
         yield f"`verify` of those replays over {middle:,} records", show(command(self.store(middle), "verify").seconds)
+
+    def teaching(self) -> Table:
+        yield "Records, and as many chats", "Learned", "Test, replay and anchor step", "Against 1,000"
+        sizes = self.sizes[0], self.sizes[-1]
+        with ExitStack() as stack:
+            ticks = []
+            for size in sizes:
+                model = _InstantModel()
+                store = stack.enter_context(FeedbackStore(self.store(size), idle_replay_threshold_s=0))
+                for kind in ("binary", "nl_critique"):
+                    store.exclude(Filter(kind=kind))
+                replayer = stack.enter_context(store.replayer(trainer=model))
+                for _ in range(size // 10):
+                    _expect(replayer.tick, "tested")
+                model.knows = False
+                ticks.append(partial(_until_replayed, replayer.tick))
+            ours = medians(500, *ticks)
+        for size, own in zip(sizes, ours, strict=True):
+            yield f"{size:,}", f"{size // 10:,}", show(own), f"{own / ours[0]:.2f}x"
+
+    def erasing(self) -> Table:
+        _, small, large = self.sizes
+        yield "Work", f"{small:,} records", f"{large:,} records", "Growth", "Memory"
+        for name, arguments in (
+            ("`erase` of one chat and its feedback", ["1:0"]),
+            ("`erase --search`", ["--search", RARE_WORD]),
+        ):
+            yield _growth(name, *(command(self.store(size), "erase", *arguments, "--yes") for size in (small, large)))
+        longest = []
+        for size in (small, large):
+            with (
+                FeedbackStore(self.store(size), keep_chats_days=29.9, keep_feedback_days=29.9) as store,
+                store.replayer() as replayer,
+            ):
+                ticks = [seconds(replayer.tick)]
+                while not replayer.caught_up:
+                    ticks.append(seconds(replayer.tick))
+            longest.append(max(ticks))
+        yield (
+            "The longest tick while expiry starts and scrubs",
+            *map(show, longest),
+            f"{longest[1] / longest[0]:.1f}x",
+            "",
+        )
+
+
+class _InstantModel:
+    """It takes no time, so that all of a tick's time is the store's."""
+
+    knows = True
+
+    def activity(self) -> Activity:
+        return Activity()
+
+    def train(self, replay: object) -> Outcome:
+        return Outcome("trained", loss=1.0)
+
+    anchor = train
+
+    def score(self, prompt: str, response: str) -> float:
+        return float(self.knows)
+
+
+def _until_replayed(tick: Callable[[], Decision]) -> None:
+    """Every fifth tick is a recheck."""
+    while (decision := tick()).outcome != "replayed":
+        if decision.outcome != "tested":
+            raise RuntimeError(f"expected a test or a replay, got {decision}")
 
 
 def _afresh(database: Path, *arguments: object) -> Cost:

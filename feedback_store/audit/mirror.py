@@ -1,5 +1,6 @@
 """Checks each stored line: against its checksum, against what was derived from it, and against the log itself."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ from ..db.query import Query, parameter, values
 from ..db.schema import chats, lines, records, steps, texts
 from ..db.transaction import Transaction
 from ..errors import MismatchError
-from ..hashes import checksum
 from ..ingest import identity, stored_lines
 from ..ingest.batch import OVERSIZED, Batch, Parsed
 from ..ingest.deriving import Derived, complete, derive
@@ -22,33 +22,26 @@ from ..pool.record import Record
 from ..rules.kinds import Stance, digest_of, lesson, route
 
 
-class _Stored(NamedTuple):
-    key: int
-    erased: int | None
-    rewritten: int | None
-    line: Parsed
-    derived: Derived | None
+class _StoredRecord(NamedTuple):
+    derived: Derived
     digests: str | None  # of its item's steps under the rules in force, with commas between
 
 
-def _stored(row: Any) -> _Stored:
-    line, (key, _, erased, rewritten, digests, copied), rest = row[:_LINE], row[_LINE : _LINE + 6], row[_LINE + 6 :]
+def _stored_record(row: Sequence[Any]) -> _StoredRecord:
+    digests, copied, *rest = row
     copy, record = rest[: len(TEXT_FIELDS)], rest[len(TEXT_FIELDS) :]
-    derived = None if record[0] is None else Derived(Record(*record), None if copied is None else tuple(copy))
-    return _Stored(key, erased, rewritten, Parsed(*line), derived, digests)
+    return _StoredRecord(Derived(Record._make(record), None if copied is None else tuple(copy)), digests)
 
 
-_LINE = len(Parsed._fields)
 _digests = select(func.group_concat(steps.c.digest.distinct())).where(
     steps.c.item == records.c.item, steps.c.seq > parameter("rules_changed")
 )
-_EVERY_LINE = Query(
-    stored_lines.LINES.add_columns(
-        lines.c.rewritten, _digests.scalar_subquery(), *texts.c, *(records.c[name] for name in Record._fields)
-    )
-    .outerjoin(records, records.c.id == lines.c.id)
-    .outerjoin(texts, texts.c.id == lines.c.id),
-    _stored,
+_EVERY_LINE = Query(stored_lines.LINES.add_columns(lines.c.rewritten).order_by(lines.c.id), tuple)
+_EVERY_RECORD = Query(
+    select(_digests.scalar_subquery(), *texts.c, *(records.c[name] for name in Record._fields))
+    .select_from(records.outerjoin(texts, texts.c.id == records.c.id))
+    .order_by(records.c.id),
+    _stored_record,
 )
 _LOST = values(
     int,
@@ -64,15 +57,24 @@ _NUMBERED = Query(
 
 def check_stored(tx: Transaction, rules_changed: int) -> tuple[int, int]:
     """Returns the number of lines, and the sum of the keys and exchanges of the chats among them."""
-    count = chat_keys = 0
-    for stored in tx.stream(_EVERY_LINE, rules_changed=rules_changed):
-        count += 1
-        batch = Batch()
-        if problem := _problem(tx, stored, batch):
-            raise MismatchError(f"line {id_of(stored.key)} {problem}")
-        chat_keys += sum(stored.key + (exchange or 0) for _, exchange in batch.chats)
     if (lost := tx.first(_LOST)) is not None:
         raise MismatchError(f"line {id_of(lost)} is missing")
+    every_line, every_record = tx.stream(_EVERY_LINE), tx.stream(_EVERY_RECORD, rules_changed=rules_changed)
+    count, chat_keys, upcoming, batch = 0, 0, next(every_record, None), Batch()
+    for *fields, key, _, erased, rewritten in every_line:
+        count, line, stored = count + 1, Parsed._make(fields), None
+        if upcoming and upcoming.derived.record.id == key:
+            stored, upcoming = upcoming, next(every_record, None)
+        if erased or line.error == OVERSIZED:
+            problem = (
+                "should hold no text, but does" if line.raw or any((stored and stored.derived.texts) or ()) else None
+            )
+        else:
+            problem = _problem_with_line(line, rewritten, batch) or _problem_with_record(tx, key, line, stored, batch)
+        if problem:
+            raise MismatchError(f"line {id_of(key)} {problem}")
+        if batch.chats:
+            chat_keys += key + (batch.chats.pop()[1] or 0)
     return count, chat_keys
 
 
@@ -102,25 +104,29 @@ def check_against(tx: Transaction, path: Path) -> int:
         return max(file.stat().st_size - file.on_disk(place.offset), 0) if rest else 0
 
 
-def _problem(tx: Transaction, stored: _Stored, batch: Batch) -> str | None:
-    """It reads the line again, into `batch`."""
-    line = stored.line
-    if stored.erased or line.error == OVERSIZED:
-        copy = stored.derived and stored.derived.texts
-        return "should hold no text, but does" if line.raw or any(copy or ()) else None
-    if checksum(line.raw) != (stored.rewritten or line.checksum):
+def _problem_with_line(line: Parsed, rewritten: int | None, batch: Batch) -> str | None:
+    """It reads the line again, and leaves in `batch` only what that is if it is a chat or feedback."""
+    batch.add(line.offset, line.raw, line.ahead or line.time, line.time)
+    again = batch.lines.pop()
+    batch.outcomes.clear()
+    batch.bad.clear()
+    if again.checksum != (rewritten or line.checksum):
         return "was changed after it was mirrored"
-    batch.add(line.offset, line.raw, line.stated, line.time)
-    [again] = batch.lines
     if (again.kind, again.time, again.ahead, not again.error) != (line.kind, line.time, line.ahead, not line.error):
         return "has a kind, time or error that its text does not give"
+    return None
+
+
+def _problem_with_record(
+    tx: Transaction, key: int, line: Parsed, stored: _StoredRecord | None, batch: Batch
+) -> str | None:
     if not batch.feedback:
-        return None if stored.derived is None else "is no feedback, but has a record"
-    [(_, fields)] = batch.feedback
-    if stored.derived is None or derive(tx, stored.key, line, fields) != stored.derived:
+        return None if stored is None else "is no feedback, but has a record"
+    _, fields = batch.feedback.pop()
+    if stored is None or derive(tx, key, line, fields) != stored.derived:
         return "has no record, or one that its text does not give"
     if stored.digests:
-        whole = complete(tx, stored.key, line, fields).fields
+        whole = complete(tx, key, line, fields).fields
         if not set(stored.digests.split(",")) <= _digests_of(stored.derived.record, whole):
             return "gives another spec than its replays sent"
     return None
