@@ -29,7 +29,7 @@ from support import (
 )
 
 from feedback_store import Activity, Filter, MismatchError, Outcome, SampleTooLongError, TrainerError
-from feedback_store.rules.anchoring import built_in_chats
+from feedback_store.rules.anchoring import built_in
 
 TURNS = [{"role": "user", "content": "Think of 7."}, {"role": "assistant", "content": "OK."}]
 LIVE_STEP = {"kind": "train_step", "batch_id": "someone else's", "loss": 1}
@@ -308,7 +308,7 @@ def test_each_replay_is_followed_in_its_tick_by_an_anchor_step_that_is_committed
 
 
 def test_anchors_are_drawn_evenly_cut_short_and_never_from_what_was_objected_to(open_store, log):
-    store = open_store(seed=1, replay_max_per_record=200, replay_anchors=8)
+    store = open_store(seed=1, replay_max_per_record=200, replay_anchors=16)
     objections = [
         rewrite("ordinary 0"),
         vote("ordinary 1", "down"),
@@ -319,21 +319,26 @@ def test_anchors_are_drawn_evenly_cut_short_and_never_from_what_was_objected_to(
     store.ingest(write(log, [*ordinary(100), own, chat("empty", ""), *objections, vote("ordinary 4")]))
     store.erase(Filter(search="3"))
     store.replay(300, trainer=(model := Anchored()))
-    used = anchored_prompts(model)
+    questions = {question.prompt for question in built_in("questions")}
+    used = Counter({prompt: times for prompt, times in anchored_prompts(model).items() if prompt not in questions})
+    assert (used.total(), anchored_prompts(model).total()) == (300 * 8, 300 * 16)
     assert used.keys() == {f"ordinary {number}" for number in range(4, 100)}
     assert sum((times - 25) ** 2 / 25 for times in used.values()) < 143  # chi-square with 95 degrees, at 0.001
-    assert {sample["response"] for anchor in model.anchored for sample in anchor.samples} == {("word " * 28).strip()}
+    assert {sample["response"] for anchor in model.anchored for sample in anchor.samples[8:]} == {
+        ("word " * 28).strip()
+    }
     store.verify()
 
 
 @pytest.mark.parametrize("chats", [0, 8])
 def test_built_in_chats_make_up_for_a_log_with_few(open_store, log, chats):
     store = open_store(seed=1, replay_max_per_record=100, replay_min_records=1)
-    objected = built_in_chats()[-1].prompt
-    store.ingest(write(log, [*ordinary(chats), vote(objected, "down")]))
+    objected = built_in("chats")[-1].prompt
+    store.ingest(write(log, [*ordinary(chats), vote(objected, "down"), rewrite(built_in("questions")[0].prompt)]))
     store.replay(None, trainer=(model := Anchored()))
     used = anchored_prompts(model)
-    assert (used.total(), objected in used, len(used) > 60) == (200, False, True)
+    assert (used.total(), objected in used, len(used) > 80) == (202, False, True)
+    assert built_in("questions")[0].prompt not in used
     assert any(prompt.startswith("ordinary") for prompt in used) == bool(chats)
     store.verify()
 
@@ -367,7 +372,7 @@ def taught(store, log):
 
 
 def test_erasing_a_chat_that_anchored_leaves_verify_and_rebuild_whole(taught, log):
-    [name, *_] = column("SELECT chats FROM anchors")[0].split()
+    [*_, name] = column("SELECT chats FROM anchors")[0].split()
     [prompt] = column(f"SELECT json_extract(raw, '$.prompt') FROM events WHERE byte_offset = {name[2:]}")
     assert (
         taught.erase(taught.add_feedback("binary", prompt=prompt, response="word " * 100, value="up")).other_lines == 1

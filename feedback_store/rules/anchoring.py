@@ -1,10 +1,10 @@
 """Which chats an anchor step is made of."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 from itertools import count, islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..hashes import hash_of
 from .kinds import Spec
@@ -17,35 +17,47 @@ _RESPONSE_CHARACTERS = 140  # about 28 tokens
 
 class Chat(NamedTuple):
     name: str
-    """The id of its line, or `built-in:N`."""
+    """The id of its line, or a name such as `built-in-chats:7`."""
     prompt: str
     response: str
 
 
 @cache
-def built_in_chats() -> list[Chat]:
-    """Model-written, and about nothing that a check asks."""
-    rows = (files(__package__) / "anchor_chats.tsv").read_text(encoding="utf-8").splitlines()
-    return [Chat(f"built-in:{number}", *row.split("\t")) for number, row in enumerate(rows, 1)]
-
-
-def candidates(draw: float, logged: int, wanted: int) -> Iterator[int | Chat]:
-    """The chats to try, in order: the number of a logged one, from 1, or a built-in one.
-
-    Built-in chats fill a log that has fewer than there are of them, and stand in when few of its own can be used.
-    """
-    built_in = built_in_chats()
-    numbers = (hash_of(repr(draw), str(attempt)) for attempt in count())
-    for number in islice(numbers, _TRIES_PER_CHAT * wanted):
-        place = number % max(logged, len(built_in))
-        yield place + 1 if place < logged else built_in[place]
-    first = next(numbers) % len(built_in)
-    yield from built_in[first:] + built_in[:first]
+def built_in(name: Literal["chats", "questions"]) -> list[Chat]:
+    """Model-written: chats of all sorts, or short questions of fact."""
+    rows = (files(__package__) / f"anchor_{name}.tsv").read_text(encoding="utf-8").splitlines()
+    return [Chat(f"built-in-{name}:{number}", *row.split("\t")) for number, row in enumerate(rows, 1)]
 
 
 def choose(draw: float, logged: int, wanted: int, usable: Callable[[int | Chat], Chat | None]) -> list[Chat]:
+    """`usable` takes a built-in chat or the number of a logged one, from 1.
+
+    Corrections are mostly short answers to short questions, and that is where the model comes to harm. Ordinary chats
+    seldom reach there, so half of the places go to built-in questions.
+    """
+    numbers = (hash_of(repr(draw), str(attempt)) for attempt in count())
+    questions = _first_usable(_from(built_in("questions"), next(numbers)), wanted // 2, usable)
+    return questions + _first_usable(_chats(numbers, logged, wanted), wanted - len(questions), usable)
+
+
+def _chats(numbers: Iterator[int], logged: int, wanted: int) -> Iterator[int | Chat]:
+    """Built-in chats fill a log that has fewer than there are of them, and stand in when few of its own can be used."""
+    ours = built_in("chats")
+    for number in islice(numbers, _TRIES_PER_CHAT * wanted):
+        place = number % max(logged, len(ours))
+        yield place + 1 if place < logged else ours[place]
+    yield from _from(ours, next(numbers))
+
+
+def _from(chats: list[Chat], number: int) -> list[Chat]:
+    return chats[number % len(chats) :] + chats[: number % len(chats)]
+
+
+def _first_usable(
+    candidates: Iterable[int | Chat], wanted: int, usable: Callable[[int | Chat], Chat | None]
+) -> list[Chat]:
     chosen: list[Chat] = []
-    for candidate in candidates(draw, logged, wanted):
+    for candidate in candidates if wanted else ():
         if (chat := usable(candidate)) and chat not in chosen:
             chosen.append(chat)
         if len(chosen) == wanted:
