@@ -24,10 +24,12 @@ _WITH_RANGE = ("recall", "reworded", "knowledge")
 
 def table(results: Results) -> str:
     """Means over seeds. The main measures also have their lowest and highest value."""
-    rows = [["Arm", *(title for title, _ in MEASURES.values())], ["---"] * (len(MEASURES) + 1)]
+    rows = [["Arm", "Seeds", *(title for title, _ in MEASURES.values())], ["---"] * (len(MEASURES) + 2)]
     for name, arm in ARMS.items():
         if runs := list(results.get(name, {}).values()):
-            rows.append([arm.label, *(_cell([run[measure] for run in runs], measure) for measure in MEASURES)])
+            rows.append(
+                [arm.label, str(len(runs)), *(_cell([run[measure] for run in runs], measure) for measure in MEASURES)]
+            )
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -1,11 +1,13 @@
 """Sends a reserved step, writes down what became of it, and goes on with the step that follows from that."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from random import Random
 
 from ..db import holds
 from ..db.engine import Database
 from ..db.transaction import Transaction
+from ..errors import InputError
 from ..ingest.outcomes import settle_from_log
 from ..pool import steps
 from ..pool.steps import Result, Step
@@ -60,7 +62,8 @@ class Sender:
             self._watch.saw_work()
         counted = None
         if result.batch_id:
-            self._read_log()  # the daemon has usually written the outcome before it replies
+            with suppress(InputError):  # the next tick reports it
+                self._read_log()  # the daemon has usually written the outcome before it replies
         else:
             counted = self._watch.overlook_own_step()
         with self._db.write() as tx:

@@ -113,12 +113,9 @@ class Teacher:
         return Decision(Skip.NOTHING_ELIGIBLE, "no record is eligible", min(dues, default=None))
 
     def _busy(self, tx: Transaction) -> Decision | None:
-        left = self.watch.busy_for()
-        return (
-            None
-            if left is None
-            else Decision(Skip.BUSY, "the trainer has not been idle for long enough", tx.now + left)
-        )
+        if (left := self.watch.busy_for()) is None:
+            return None
+        return Decision(Skip.BUSY, "the trainer has not been idle for long enough", tx.now + left)
 
     def _in_same_slot(self, tx: Transaction, replay: Step) -> bool:
         return replay.number >= self._first_step and slot_lasts(tx, replay) and not self.watch.activity.busy

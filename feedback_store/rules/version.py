@@ -4,7 +4,8 @@ from ..hashes import hash_of
 from .kinds import KINDS
 from .superseding import SUPERSEDES
 
-# Raise this with any change to what a line gives or what a draw picks. The two tables speak for themselves.
+# Raise this with any change to what a line gives or what a step picks, built-in chats included.
+# The two tables speak for themselves.
 GENERATION = 2
 
 _TABLES = [(name, kind.objective, kind.stance) for name, kind in KINDS.items()], SUPERSEDES
