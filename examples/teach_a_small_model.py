@@ -1,4 +1,4 @@
-"""Teaches a small model three corrections on a CPU, and shows that it still knows what it knew."""
+"""Teaches a small model three corrections on a CPU, and prints its answers before and after."""
 
 import tempfile
 from pathlib import Path
