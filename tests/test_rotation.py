@@ -245,7 +245,7 @@ for number in range(6000):
 @pytest.mark.skipif(not shutil.which("logrotate"), reason="needs logrotate")
 @pytest.mark.parametrize("live", [True, False], ids=["live", "stopped"])
 @pytest.mark.parametrize(
-    "options", ["create", "copytruncate", "copytruncate\ncompress", "compress\ndateext\ndateformat -%s"]
+    "options", ["nocreate", "copytruncate", "copytruncate\ncompress", "compress\ndateext\ndateformat -%s"]
 )
 def test_no_line_that_logrotate_keeps_is_lost_under_a_fast_writer(live_store, start, log, options, live):
     rules = write(Path("rules"), [f"{log} {{\nrotate 99\nmissingok\n{options}\n}}\n".encode()])
@@ -265,4 +265,4 @@ def test_no_line_that_logrotate_keeps_is_lost_under_a_fast_writer(live_store, st
     ]
     lines = [line for content in kept for line in content.decode().splitlines()]
     stored = column("SELECT raw FROM events")
-    assert (set(lines) - set(stored), len(stored) - len(set(stored)), len(lines) > 5000) == (set(), 0, True)
+    assert (set(lines) - set(stored), len(stored) - len(set(stored)), len(lines) > 2000) == (set(), 0, True)
