@@ -1,10 +1,9 @@
 """Removes text from the store for good. Tombstones keep the audit whole."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TypeVar
 
 from ..db import engine, journal, search_index
 from ..db.backup import upgrade_backups
@@ -15,13 +14,13 @@ from ..db.words import Matcher
 from ..errors import StoreError
 from ..ingest import stored_lines, tombstones
 from ..lines import ERASED
+from ..pieces import pieces
 from ..progress import Progress
 from . import blanking, notes, planning
 from .scrubbing import scrub
 
 OUT_OF_REACH = ("the source log", "backups of the store", "exports", "the file trainer's output", "the model")
 _LINES_PER_COMMIT = 2000
-_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -78,24 +77,20 @@ def _carry_out(db: Database, plan: planning.Plan, reason: str | None, progress: 
         )
         seq = journal.write(tx, journal.Action.ERASE, what, reason, journal.operator())
         notes.blank(tx, plan.notes, seq)
-    for traces in _pieces(list(plan.traces), 10 * _LINES_PER_COMMIT):
+    for traces in pieces(plan.traces, 10 * _LINES_PER_COMMIT):
         with db.write() as tx:
             tombstones.bury(tx, traces, seq)
-    for keys in _pieces(sorted(plan.parts), _LINES_PER_COMMIT):
+    for keys in pieces(sorted(plan.parts), _LINES_PER_COMMIT):
         with db.write() as tx:
             edits = {line.key: tombstones.edited(tx, line.fields()) for line in stored_lines.at(tx, keys)}
             blanking.rewrite(tx, {key: raw for key, raw in edits.items() if raw}, tx.next_seq())
     done, everything = 0, [*sorted(plan.lines), *plan.records]
-    for keys in _pieces(everything, _LINES_PER_COMMIT):
+    for keys in pieces(everything, _LINES_PER_COMMIT):
         with db.write() as tx:
             blanking.blank(tx, keys, tx.next_seq())
         done += len(keys)
         if progress and len(everything) > _LINES_PER_COMMIT:
             progress(done, len(everything))
-
-
-def _pieces(keys: Sequence[_Key], size: int) -> Iterator[Sequence[_Key]]:
-    return (keys[start : start + size] for start in range(0, len(keys), size))
 
 
 def _scrub_now(db: Database) -> None:

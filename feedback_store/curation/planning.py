@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 from sqlalchemy import exists, or_, select
 
@@ -19,6 +18,7 @@ from ..hashes import exchange_hash
 from ..ingest import stored_lines, tombstones
 from ..ingest.stored_lines import LINES, StoredLine
 from ..lines import CHAT, TRAIN_STEP, text_of
+from ..pieces import pieces
 from ..rules.fields import turns_of
 from ..rules.reasons import Reason
 from ..times import parse_window
@@ -49,7 +49,7 @@ _is_users_chat = is_one_of(_l.kind, CHAT) & _l.id.in_(select(chats.c.line))
 _ODD_LINES = stored_lines.query(
     LINES.where(_has_text, _l.kind.is_distinct_from(TRAIN_STEP), or_(_l.kind.is_(None), ~_is_users_chat), ~_is_record)
 )
-_WITH_TURNS = stored_lines.query(LINES.select_from(records.join(lines, _l.id == _r.id)).where(_r.turns > 0))
+_WITH_TURNS = stored_lines.query(stored_lines.LINES_WITH_TURNS)
 
 
 @dataclass
@@ -123,13 +123,12 @@ def _choose_lines(tx: Transaction, found: Plan, where: Filter, named: list[int],
 
 def _choose_parts(found: Plan, line: StoredLine, matcher: Matcher) -> None:
     fields = line.fields()
-    contents = [turn["content"] for turn in turns_of(fields.get("history"))]
-    for texts, exchange in (
-        tombstones.exchanges_in(turns_of(fields.get("history"))) if matcher.matches(contents) else ()
-    ):
-        if matcher.matches(texts):
-            found.parts.add(line.key)
-            found.exchanges.add(exchange)
+    turns = turns_of(fields.get("history"))
+    if matcher.matches([turn["content"] for turn in turns]):
+        for texts, exchange in tombstones.exchanges_in(turns):
+            if matcher.matches(texts):
+                found.parts.add(line.key)
+                found.exchanges.add(exchange)
     for text in tombstones.asides(fields):
         if matcher.matches([text]):
             found.parts.add(line.key)
@@ -165,6 +164,5 @@ def _texts(tx: Transaction, found: Plan) -> Iterator[str]:
 
 
 def _read(tx: Transaction, keys: Iterable[int]) -> Iterator[StoredLine]:
-    rest = iter(keys)
-    while some := list(islice(rest, _LINES_PER_READ)):
+    for some in pieces(keys, _LINES_PER_READ):
         yield from stored_lines.at(tx, some)

@@ -97,13 +97,14 @@ def head(tx: Transaction, log: int) -> Fingerprint:
 
 
 def last_time(tx: Transaction, log: int) -> float:
-    return _tail(tx, logs.one(tx, log).tail)[1]
+    return _tail(tx, log)[1]
 
 
 def length(tx: Transaction, log: int) -> int:
     """The bytes up to the end of its last mirrored line."""
-    return _tail(tx, logs.one(tx, log).tail)[0].end
+    return _tail(tx, log)[0].end
 
 
-def _tail(tx: Transaction, key: int) -> tuple[Fingerprint, float]:
+def _tail(tx: Transaction, log: int) -> tuple[Fingerprint, float]:
+    key = logs.one(tx, log).tail
     return tx.one(_LINES, first=key, last=key)

@@ -18,6 +18,7 @@ from ..db.transaction import Transaction
 from ..errors import InputError
 from ..hashes import checksum, link_hash
 from ..lines import MAX_LINE_BYTES, encode_line, parse_line
+from ..pieces import pieces
 from ..pool import marks
 from ..rules.fields import verdict_of
 from ..rules.kinds import VERDICT_KIND
@@ -152,8 +153,8 @@ def import_export(db: Database, path: Path) -> Imported:
     ratings = _read_export(path)
     db.open(create=True)
     result = Imported(ratings=len(ratings))
-    for start in range(0, len(ratings), _RATINGS_PER_COMMIT):
-        new = {link_hash("import", line["import_id"]): line for line in ratings[start : start + _RATINGS_PER_COMMIT]}
+    for some in pieces(ratings, _RATINGS_PER_COMMIT):
+        new = {link_hash("import", line["import_id"]): line for line in some}
         with db.write() as tx:
             for known in tx.all(_KNOWN, links=new):
                 del new[known]

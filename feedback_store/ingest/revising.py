@@ -9,6 +9,7 @@ from ..db import journal, search_index
 from ..db.query import among, parameter, rows, select_fields, values
 from ..db.schema import records, revisions, texts
 from ..db.transaction import Transaction
+from ..pieces import pieces
 from ..pool import marks, rivals, standing, usage
 from ..pool.record import Record
 from . import stored_lines
@@ -34,8 +35,8 @@ def stored(tx: Transaction, keys: Iterable[int]) -> dict[int, Record]:
 def lend_to_waiting_records(tx: Transaction, chats: Sequence[Parsed], seq: int) -> None:
     if chats and tx.first(_ANY_WAITING) is not None:
         keys = tx.all(_WAITING_FOR, links=[chat.link for chat in chats])
-        for start in range(0, len(keys), _RECORDS_AT_ONCE):
-            with deriving_again(tx, keys[start : start + _RECORDS_AT_ONCE], seq):
+        for some in pieces(keys, _RECORDS_AT_ONCE):
+            with deriving_again(tx, some, seq):
                 pass  # the chats are stored already, but no record refers to them yet
 
 

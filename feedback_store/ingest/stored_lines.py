@@ -37,11 +37,8 @@ OFFSET = literal_column(sql_offset_of("fs_lines.id"), Integer)
 LINES = select_fields(Parsed, lines, offset=OFFSET).add_columns(_l.id, _l.seq, _l.erased)
 _AT = query(LINES.where(among(_l.id, "keys")))
 _BETWEEN = query(LINES.where(_l.id.between(parameter("first"), parameter("last"))).order_by(_l.id))
-_WITH_TURNS = query(
-    LINES.select_from(records.join(lines, _l.id == records.c.id)).where(
-        among(records.c.id, "keys"), records.c.turns > 0
-    )
-)
+LINES_WITH_TURNS = LINES.select_from(records.join(lines, _l.id == records.c.id)).where(records.c.turns > 0)
+_WITH_TURNS = query(LINES_WITH_TURNS.where(among(records.c.id, "keys")))
 _chats = LINES.where(_l.link == parameter("link"), is_one_of(_l.kind, CHAT)).limit(1)
 _CHAT_BEFORE = query(_chats.where(_l.id.between(parameter("first"), parameter("key"))).order_by(_l.id.desc()))
 _stated = parameter("stated")

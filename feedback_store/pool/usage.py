@@ -11,6 +11,7 @@ from ..db.journal import Action
 from ..db.query import Query, among, hinted, is_one_of, parameter, rows, values
 from ..db.schema import items, marks, steps
 from ..db.transaction import Transaction
+from ..pieces import pieces
 from ..rules.steps import Cause, StepKind, StepState
 from ..rules.usage import UNUSED, Usage
 
@@ -82,9 +83,8 @@ def recount(tx: Transaction, wanted: Collection[int]) -> None:
 
 def recount_all(tx: Transaction) -> None:
     tx.run(_CLEAR)
-    every = tx.all(_WITH_FACTS)
-    for start in range(0, len(every), _ITEMS_PER_READ):
-        recount(tx, every[start : start + _ITEMS_PER_READ])
+    for some in pieces(tx.all(_WITH_FACTS), _ITEMS_PER_READ):
+        recount(tx, some)
 
 
 def _summarise(facts: Iterable[_Fact]) -> Item:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from sqlalchemy import Column, MetaData, Table, delete, func, insert, select, union, union_all, update
 
 from ..db import journal, logs, search_index
-from ..db.keys import line_key
 from ..db.query import AnySelect, among, parameter, rows, select_fields, values
 from ..db.schema import chats, counters, lines, marks, records, revisions, steps, tallies, texts
 from ..db.transaction import Transaction
@@ -78,7 +77,7 @@ def _derive_records(tx: Transaction, erased: Table, progress: Progress | None) -
     kept = rows(Record, select(erased).where(among(erased.c.id, "keys")))
     done, total = 0, tx.one(_LINES)
     for log in logs.every(tx):
-        base, stated = line_key(log.id, 0), None
+        base, stated = log.first_key, None
         for block in _blocks(tx, log):
             batch, stated = _read_again(tx, block, stated)
             derived = [derive(tx, base + parsed.offset, parsed, line) for parsed, line in batch.feedback]
