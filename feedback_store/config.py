@@ -6,8 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic import ConfigDict, Field, SecretStr, ValidationError
 
 from .errors import UsageError
 from .files import with_home
@@ -19,8 +18,8 @@ DEFAULT_FILE = Path("feedback-store.toml")
 _PATHS = ("db", "trainer_path")
 
 
-class Settings(BaseSettings, PolicySettings):
-    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, defer_build=True)
+class Settings(PolicySettings):
+    model_config = ConfigDict(validate_default=True)
 
     db: RealPath = Path("feedback.db")
     idle_replay: bool = False
@@ -40,20 +39,21 @@ def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) ->
     path = Path(config or DEFAULT_FILE)
     in_file = _read_file(path) if config or path.exists() else {}
     given = {name: value for name, value in given.items() if value is not None}
+    variables = {
+        variable[len(ENV_PREFIX) :].lower(): variable
+        for variable, value in os.environ.items()
+        if value and variable.upper().startswith(ENV_PREFIX)
+    }
     places = (
         dict.fromkeys(in_file, f" in {path}")
-        | {
-            variable[len(ENV_PREFIX) :].lower(): f" from {variable}"
-            for variable, value in os.environ.items()
-            if value and variable.upper().startswith(ENV_PREFIX)
-        }
+        | {name: f" from {variable}" for name, variable in variables.items()}
         | dict.fromkeys(given, "")
     )
     for name, place in places.items():
         if name not in Settings.model_fields:
             raise UsageError(f"unknown setting {name}{place}: {_advice(name)}")
     try:
-        return Settings(**(in_file | EnvSettingsSource(Settings)() | given))
+        return Settings.model_validate(in_file | {name: os.environ[v] for name, v in variables.items()} | given)
     except ValidationError as error:
         name, problem = first_problem(error)
         raise UsageError(f"setting {name}{places[name]} {problem}") from None

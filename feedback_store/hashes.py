@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from xxhash import xxh3_64_intdigest
 
-from .lines import identifier_of, text_of
+from .lines import identifier_of
 
 
 def checksum(data: bytes) -> int:
@@ -19,10 +19,10 @@ def hash_of(*texts: str) -> int:
 
 def exchange_hash(prompt: Any, response: Any) -> int | None:
     """Names one prompt with one response, which is what `erase` goes by."""
-    return hash_of(prompt, text_of(response) or "") if text_of(prompt) else None
+    return hash_of(prompt, response if type(response) is str else "") if prompt and type(prompt) is str else None
 
 
 def link_hash(family: Literal["chat", "step", "import"], identifier: Any) -> int | None:
     """Finds a chat by its `response_id`, a step by its `batch_id` or an imported rating by its `import_id`."""
-    name = identifier_of(identifier)
+    name = identifier if type(identifier) is str else identifier_of(identifier)
     return checksum(f"{family}:{name}".encode()) if name else None

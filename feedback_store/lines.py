@@ -7,7 +7,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any, TypedDict, cast
 
-from pydantic_core import from_json
+from jiter import from_json
 
 CHAT, TRAIN_STEP, TRAIN_ERROR, EVAL_POINT = "inference", "train_step", "train_error", "eval_point"
 OUTCOME_KINDS = (TRAIN_STEP, TRAIN_ERROR)
@@ -52,12 +52,12 @@ class BadLineError(ValueError):
 
 
 class MendedLine(dict[str, Any]):
-    """A line that is not strict JSON, and that SQLite cannot read."""
+    """A line that is not strict JSON or repeats a key. SQLite cannot read it, or would take the first of the two."""
 
 
 def parse_line(raw: bytes) -> Line:
     try:
-        line = from_json(raw, allow_inf_nan=False)
+        line = from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError:
         line = _parse_leniently(raw)
     if not isinstance(line, dict):

@@ -1,4 +1,9 @@
-"""FeedbackStore, the Python entry point. It only delegates."""
+"""FeedbackStore, the Python entry point. It only delegates.
+
+Modules build their statements when they are imported, so each method imports its own and no command pays for the rest.
+"""
+
+from __future__ import annotations
 
 import builtins
 import os
@@ -6,41 +11,41 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
-from random import Random
-from typing import Any, Self, TextIO
+from typing import TYPE_CHECKING, Any, Self, TextIO
 
-from .audit import timeline
-from .audit.timeline import Entry
-from .audit.verify import Verified, verify
 from .config import load_settings
-from .curation import marking
-from .curation.erase import Confirm, Erased, erase
-from .curation.marking import Changed
 from .db import backup, search_index
 from .db.journal import Action
-from .db.rows import FeedbackRow, ReplayRow
 from .db.selection import Filter, Selection
 from .errors import UsageError
 from .files import with_home
-from .history import listing
-from .history.export import Export
-from .history.listing import Explanation
-from .history.overview import Overview, overview
-from .history.sql import Result, read_only
-from .history.status import Status, status, unmirrored
-from .ingest import follower, mirror, open_webui, own_log
-from .ingest.mirror import Mirrored
-from .progress import Progress
-from .replay import loops, pausing
-from .replay.loops import OnDecision
-from .replay.pausing import Notify
-from .replay.startup import Starter
-from .replay.tick import Replayer
-from .times import Clock, Moment
-from .trainers.protocol import Trainer
 from .upgrading import opening
 from .upgrading.formats import Formats
+
+if TYPE_CHECKING:
+    from random import Random
+
+    from .audit.timeline import Entry
+    from .audit.verify import Verified
+    from .curation.erase import Confirm, Erased
+    from .curation.marking import Changed
+    from .db.rows import FeedbackRow, ReplayRow
+    from .history.export import Export
+    from .history.listing import Explanation
+    from .history.overview import Overview
+    from .history.sql import Result
+    from .history.status import Status
+    from .ingest.mirror import Mirrored
+    from .ingest.open_webui import Imported
+    from .progress import Progress
+    from .replay.loops import OnDecision
+    from .replay.pausing import Notify
+    from .replay.startup import Starter
+    from .replay.tick import Replayer
+    from .times import Clock, Moment
+    from .trainers.protocol import Trainer
 
 PathLike = str | os.PathLike[str]
 Records = Filter | str | Sequence[str]
@@ -67,7 +72,7 @@ class FeedbackStore:
         self._formats = Formats()
         self._db = opening.database(self.settings.db, self._formats, clock, progress)
         self._progress = progress
-        self._starter = Starter(self._db, self.settings, random)
+        self._random = random
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +85,8 @@ class FeedbackStore:
 
     def ingest(self, log: PathLike) -> Mirrored:
         """Mirrors what is new in a log."""
+        from .ingest import mirror
+
         return mirror.ingest(self._db, _absolute(log), self._progress)
 
     def add_feedback(
@@ -96,10 +103,14 @@ class FeedbackStore:
         time: Moment | None = None,
     ) -> str:
         """Adds one record and returns its id. Raises UsageError if it could not be replayed."""
+        from .ingest import own_log
+
         texts = {"prompt": prompt, "response": response, "better_response": better_response, "critique": critique}
         return own_log.add(self._db, kind, time, texts | {"value": value, "weight": weight, "response_id": response_id})
 
-    def import_open_webui(self, file: PathLike) -> open_webui.Imported:
+    def import_open_webui(self, file: PathLike) -> Imported:
+        from .ingest import open_webui
+
         return open_webui.import_export(self._db, _absolute(file))
 
     def run(
@@ -112,6 +123,8 @@ class FeedbackStore:
         stop: threading.Event | None = None,
     ) -> None:
         """The service. Returns when `stop` is set or, with `until_done`, when nothing is left to replay or recheck."""
+        from .replay import loops
+
         stop = stop or threading.Event()
         with (
             self._starter.following(_absolute(log), trainer, must_exist=until_done) as replayer,
@@ -124,6 +137,8 @@ class FeedbackStore:
         self, log: PathLike | None = None, *, trainer: Trainer | None = None, on_decision: OnDecision | None = None
     ) -> Iterator[None]:
         """Runs the service in the background for the length of the block. Passing a trainer turns replay on."""
+        from .replay import loops
+
         with (
             self.replayer(log, trainer=trainer) as replayer,
             loops.in_background(replayer, on_decision, threading.Event()),
@@ -140,6 +155,9 @@ class FeedbackStore:
         self, count: int | None = 1, *, trainer: Trainer | None = None, on_decision: OnDecision | None = None
     ) -> builtins.list[ReplayRow]:
         """Replays now, `count` times or with None all that is left. Returns those rows of the `replays` view."""
+        from .history import listing
+        from .replay import loops
+
         if count is not None and count < 1:
             raise UsageError(f"count is {count}, and should be 1 or more")
         with self._starter.on_demand(trainer) as replayer:
@@ -147,34 +165,50 @@ class FeedbackStore:
 
     def pause(self, reason: str | None = None, *, notify: Notify | None = None) -> None:
         """Keeps replay off until `resume`, across restarts. Returns once the replay in flight has ended."""
+        from .replay import pausing
+
         pausing.pause(self._db, reason, notify)
 
     def resume(self) -> bool:
         """Returns whether replay was paused."""
+        from .replay import pausing
+
         return pausing.resume(self._db)
 
     def hold(self, reason: str | None = None, *, notify: Notify | None = None) -> AbstractContextManager[None]:
         """No replay touches the model during the block, which starts once the one in flight has ended."""
+        from .replay import pausing
+
         return pausing.hold(self._db, reason, notify)
 
     def status(self) -> Status:
+        from .history.status import status
+
         return status(self._db)
 
     def unmirrored(self) -> tuple[str, int] | None:
         """The log, and how many bytes of it reads do not see. None if there are none, or a scheduler is mirroring."""
+        from .history.status import unmirrored
+
         return unmirrored(self._db)
 
     def overview(self) -> Overview:
         """What the scheduler did over the last day, and the loss of the latest replays."""
+        from .history.overview import overview
+
         return overview(self._db)
 
     def list(
         self, where: Records | None = None, *, limit: int = 50, after: str | None = None
     ) -> builtins.list[FeedbackRow]:
         """Rows of the `feedback` view, newest first. For the next page, pass the last id as `after`."""
+        from .history import listing
+
         return listing.page(self._db, self._select(Filter() if where is None else where), limit, after)
 
     def show(self, record: str | int) -> Explanation:
+        from .history import listing
+
         return listing.explain(self._db, record)
 
     def sql(self, query: str) -> builtins.list[dict[str, Any]]:
@@ -183,6 +217,8 @@ class FeedbackStore:
             return [dict(zip(result.columns, row, strict=True)) for row in result.rows]
 
     def stream_sql(self, query: str) -> AbstractContextManager[Result]:
+        from .history.sql import read_only
+
         return read_only(self._db, query)
 
     def export(self, format: str, to: PathLike | TextIO, where: Records | None = None) -> Export:
@@ -190,6 +226,8 @@ class FeedbackStore:
         return self.stream_export(format, where).write(Path(to) if isinstance(to, str | os.PathLike) else to)
 
     def stream_export(self, format: str, where: Records | None = None) -> Export:
+        from .history.export import Export
+
         return Export(self._db, self._select(Filter() if where is None else where), format)
 
     def exclude(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Changed:
@@ -206,6 +244,9 @@ class FeedbackStore:
         self, where: Records, *, reason: str | None = None, dry_run: bool = False, confirm: Confirm | None = None
     ) -> Erased:
         """Removes the text of these records and chats, and of all else with the same prompt and response, for good."""
+        from .curation.erase import erase
+        from .ingest import follower
+
         follower.catch_up(self._db)
         return erase(self._db, _as_filter(where), reason, dry_run, confirm, self._progress)
 
@@ -218,14 +259,20 @@ class FeedbackStore:
         limit: int | None = None,
     ) -> builtins.list[Entry]:
         """What overlaps the window, oldest first. With a limit, the newest that many."""
+        from .audit import timeline
+
         return timeline.timeline(self._db, since, until, outcome, limit)
 
     def replays_touching(self, since: Moment | None = None, until: Moment | None = None) -> builtins.list[Entry]:
         """The replays and anchor steps that may have changed the model in the window. Empty if it was clean."""
+        from .audit import timeline
+
         return timeline.touching(self._db, since, until)
 
     def verify(self, *logs: PathLike) -> Verified:
         """Raises MismatchError, which names the first difference."""
+        from .audit.verify import verify
+
         return verify(self._db, [Path(log) for log in logs])
 
     def upgrade(self) -> str:
@@ -235,7 +282,7 @@ class FeedbackStore:
 
     def rebuild(self) -> None:
         """Derives every record, count and weight again from the mirrored lines and the other facts."""
-        from .upgrading.rebuild import rebuild  # most commands need none of it
+        from .upgrading.rebuild import rebuild
 
         with self._db.write() as tx:
             rebuild(tx, self._progress)
@@ -248,7 +295,16 @@ class FeedbackStore:
         self.revision()  # refuses what is no store, and leaves an older one as it is
         backup.back_up_to_new_file(self._db, Path(path))
 
+    @cached_property
+    def _starter(self) -> Starter:
+        from .replay.startup import Starter
+
+        return Starter(self._db, self.settings, self._random)
+
     def _mark(self, action: Action, where: Records, reason: str | None, dry_run: bool) -> Changed:
+        from .curation import marking
+        from .ingest import follower
+
         follower.catch_up(self._db)  # or feedback that is still in the log would escape it
         return marking.mark(self._db, action, self._select(where), reason, dry_run)
 

@@ -17,6 +17,7 @@ from ..pool import usage
 from ..pool.tree import LEVEL_BITS
 from ..rules.reasons import Reason
 from ..rules.statuses import RecordStatus, Standing
+from ..rules.steps import StepState
 from ..times import day_of
 from .model import Model
 from .questions import overrules
@@ -65,7 +66,9 @@ _c = counters.c
 _COUNTERS = pairs(select(_c.family + " " + _c.name, _c.total).where(_c.family.not_in(["ticks", "gaps"]), _c.total != 0))
 _COUNTED = pairs(
     union_all(
-        select(func.printf("%s %s", steps.c.kind, steps.c.state), func.count()).group_by(steps.c.kind, steps.c.state),
+        select(func.printf("%s %s", steps.c.kind, steps.c.state), func.count())
+        .where(steps.c.state != StepState.RESERVED)
+        .group_by(steps.c.kind, steps.c.state),
         select(literal("lines all"), func.count()).select_from(lines),
         select(literal("lines bad"), func.count()).where(lines.c.error.is_not(None)),
     )

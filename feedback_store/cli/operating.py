@@ -2,11 +2,10 @@
 
 import sys
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..curation.erase import Erased
 from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError
 from ..formats import counted
@@ -14,6 +13,9 @@ from ..store import FeedbackStore
 from . import output
 from .app import Json, Reason, command
 from .held_command import end_like, run_child
+
+if TYPE_CHECKING:
+    from ..curation.erase import Erased
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Records, such as 1:48213.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every record.")]
@@ -82,13 +84,13 @@ def erase(
             output.tell(f"{backup}, made before an upgrade, may still hold this text: delete it")
 
 
-def _summary(erased: Erased) -> str:
+def _summary(erased: "Erased") -> str:
     parts = f", parts of {counted(erased.edited_lines, 'more record')}" if erased.edited_lines else ""
     notes = f", {counted(erased.notes, 'note')} in the audit" if erased.notes else ""
     return f"{counted(len(erased.ids), 'record')} and {counted(erased.other_lines, 'other line')}{parts}{notes}"
 
 
-def _confirm(erased: Erased) -> None:
+def _confirm(erased: "Erased") -> None:
     print(f"Erase {_summary(erased)} for good? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise FeedbackStoreError("nothing was erased: answer y, or give --yes")

@@ -3,23 +3,25 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..audit.timeline import Entry
 from ..db import views
 from ..db.rows import FeedbackRow
 from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError
 from ..formats import counted, csv_lines, json_line
-from ..history.listing import Explanation
-from ..history.status import Status
 from ..rules.steps import StepKind
 from ..store import FeedbackStore
 from ..times import show_duration, show_time
 from . import output
 from .app import TIME_HELP, Json, command, say_if_behind
+
+if TYPE_CHECKING:
+    from ..audit.timeline import Entry
+    from ..history.listing import Explanation
+    from ..history.status import Status
 
 _DAYS_IN_TABLE = 7
 _SNIPPET_CHARACTERS = 80
@@ -31,7 +33,7 @@ def status(store: FeedbackStore, as_json: Json = False) -> None:
     (output.say_json if as_json else _say_status)(store.status())
 
 
-def _say_status(now: Status) -> None:
+def _say_status(now: "Status") -> None:
     output.say(now.summary)
     if now.capped_before_restart and now.last_restart:
         output.say(
@@ -118,7 +120,7 @@ def show(
     (output.say_json if as_json else _say_record)(store.show(record))
 
 
-def _say_record(record: Explanation) -> None:
+def _say_record(record: "Explanation") -> None:
     row, chat = record.feedback, record.chat
     output.say_fields(
         {
@@ -207,11 +209,11 @@ def audit(
         output.tell("no replay touched the model in this window")
 
 
-def _training_steps(entries: list[Entry]) -> str:
+def _training_steps(entries: list["Entry"]) -> str:
     kinds = Counter(kind.noun for entry in entries for kind in StepKind if kind.outcome == entry.outcome)
     return " and ".join(counted(total, noun) for noun, total in kinds.items())
 
 
-def _audit_row(entry: Entry) -> tuple[Any, ...]:
+def _audit_row(entry: "Entry") -> tuple[Any, ...]:
     span = f" ({entry.ticks:,} ticks, until {show_time(entry.end)})" if entry.ticks > 1 and entry.end else ""
     return show_time(entry.time), entry.outcome, entry.feedback_id, entry.detail + span

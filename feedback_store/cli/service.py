@@ -7,19 +7,21 @@ import time
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..errors import TrainerError, UsageError
 from ..formats import counted
-from ..ingest.mirror import Mirrored
 from ..replay.decisions import Decision
 from ..rules.steps import BROKEN, Skip, StepKind
 from ..store import FeedbackStore
 from ..times import show_time
 from . import output
 from .app import POLICY, SCHEDULE, Json, command
+
+if TYPE_CHECKING:
+    from ..ingest.mirror import Mirrored
 
 _STEPS = [kind.outcome for kind in StepKind]
 _BETWEEN_STEPS = (Skip.BUSY, Skip.IN_FLIGHT)
@@ -82,7 +84,7 @@ def ingest(
         _report(log, store.ingest(log))
 
 
-def _report(log: Path, mirrored: Mirrored) -> None:
+def _report(log: Path, mirrored: "Mirrored") -> None:
     number = f" (log {mirrored.log})" if mirrored.log else ""
     output.say(
         f"{log}{number}: {counted(mirrored.lines, 'new line')}, {counted(mirrored.feedback, 'feedback record')}, "

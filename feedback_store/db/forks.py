@@ -40,8 +40,11 @@ class _Gate:
             yield
         finally:
             with self._changed:
-                self._in_use -= Counter([user])
-                self._changed.notify_all()
+                self._in_use[user] -= 1
+                if not self._in_use[user]:
+                    del self._in_use[user]
+                if self._forking:
+                    self._changed.notify_all()
 
     def close_all(self) -> None:
         self._changed.acquire()

@@ -10,10 +10,8 @@ from sqlalchemy import Connection, Executable, TableClause, update
 from sqlalchemy.dialects.sqlite import insert
 
 from ..rules.policy import Policy
-from . import schema
+from . import bulk, schema
 from .query import Parameters, Query, Row, rows, select_fields
-
-_ROWS_PER_INSERT = (1000, 30, 1)  # few sizes, as SQLite compiles each
 
 
 @dataclass
@@ -76,21 +74,7 @@ class Transaction:
             self.insert_columns(table, dict(zip(names, zip(*new, strict=True), strict=True)))
 
     def insert_columns(self, table: TableClause, columns: Mapping[str, Sequence[Any]]) -> None:
-        """For bulk. It goes straight to the driver, in statements long enough for another thread to run meanwhile."""
-        # The driver is slow to bind None, so a column that has nothing else is left out.
-        filled = {name: cells for name, cells in columns.items() if cells[0] is not None or set(cells) != {None}}
-        width, count = len(filled), len(next(iter(filled.values())))
-        flat: list[Any] = [None] * (width * count)
-        for place, cells in enumerate(filled.values()):
-            flat[place::width] = cells
-        # OR FAIL spares each statement a journal of its own. An error rolls the whole transaction back anyway.
-        start = f"INSERT OR FAIL INTO {table.name} ({', '.join(table.c[name].name for name in filled)}) VALUES "
-        row, done = f"({', '.join('?' * width)})", 0
-        for size in _ROWS_PER_INSERT:
-            firsts = range(done, count - size + 1, size)
-            if groups := [tuple(flat[first * width : (first + size) * width]) for first in firsts]:
-                self.connection.exec_driver_sql(start + ", ".join([row] * size), groups)
-                done += len(groups) * size
+        bulk.insert(self.connection, table, columns)
 
     def all(self, query: Query[Row], /, **parameters: Any) -> list[Row]:
         return list(map(query.make, self.connection.execute(query.statement, parameters).all()))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 # FTS5 would take a whole Chinese or Thai sentence for one word, and `C++` for `C`. So each character of those
 # scripts, and each symbol, becomes a word of its own, and a query looks for them side by side.
-_STANDS_ALONE = re.compile(
+_STANDS_ALONE = (  # slow to compile, so that is left until a search
     r"[#$+<=>^`|~\u00a2-\u00a9\u00ac-\u00b1\u00d7\u00f7\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
     r"\u20a0-\ud7ff\uf900-\ufaff\U0001f000-\U0003ffff]"
 )
@@ -19,7 +19,7 @@ def spaced(text: str | None) -> str | None:
     if text is None:
         return None
     plain = unicodedata.normalize("NFKC", text).casefold().replace("\0", " ").replace("\ufe0f", "")
-    return _STANDS_ALONE.sub(r" \g<0> ", plain)
+    return re.sub(_STANDS_ALONE, r" \g<0> ", plain)
 
 
 def query(search: str) -> tuple[str, list[str]]:

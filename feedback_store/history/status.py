@@ -139,6 +139,8 @@ def status(db: Database) -> Status:
         totals[StepKind.REPLAY] = {state.value: 0 for state in StepKind.REPLAY.states}
         for family, counter, total in tx.all(_TOTALS):
             totals[family][counter] = total
+        if (flying := steps.in_flight(tx)) and flying.state is StepState.RESERVED:
+            totals[flying.kind][flying.state.value] = 1
         overall = _summarise(tx.all(_BY_CATEGORY))
         votes = overall["up"] + overall["down"]
         restart = journal.latest(tx, journal.Action.TRAINER_RESTARTED)

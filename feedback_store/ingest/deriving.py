@@ -21,9 +21,8 @@ Texts = tuple[str | None, ...]
 NO_TEXTS: Texts = (None,) * len(TEXT_FIELDS)
 
 _NO_CLAIM = (None,) * 4
-_TEXT_OR_NULL = (str, type(None))
+_TEXT_OR_NULL = {str, type(None)}
 _ESCAPED_NUL_OR_LETTER = re.compile(rb"\\u00(?:00|[567])").search
-_QUOTED_FIELDS = [(name, f'"{name}"'.encode()) for name in TEXT_FIELDS]
 
 
 class Derived(NamedTuple):
@@ -135,13 +134,7 @@ def _microseconds(parsed: Parsed) -> int:
 
 
 def _sqlite_reads_alike(raw: bytes, line: Line) -> bool:
-    """SQLite takes only strict JSON, cuts text at NUL, misses escaped keys and takes the first of two equal ones.
-
-    A false alarm only costs a second copy of the texts.
-    """
+    """SQLite cuts text at NUL and misses escaped keys. A false alarm only costs a second copy of the texts."""
     if isinstance(line, MendedLine) or _ESCAPED_NUL_OR_LETTER(raw):
         return False
-    for name, quoted in _QUOTED_FIELDS:
-        if name in line and (raw.count(quoted) > 1 or not isinstance(line.get(name), _TEXT_OR_NULL)):
-            return False
-    return True
+    return _TEXT_OR_NULL.issuperset(map(type, map(line.get, TEXT_FIELDS)))

@@ -106,7 +106,6 @@ def reserve(tx: Transaction, kind: StepKind, spec: Spec, record: int | None = No
         **about,
     )
     tx.run(_INSERT, **{name: value for name, value in step._asdict().items() if value is not None})
-    tx.count(kind, step.state)
     if kind.trains:
         state.model_changed = step.seq
         _count_use(tx, step)
@@ -129,7 +128,8 @@ def settle(tx: Transaction, before: Step, result: Result, at: float | None = Non
     }
     tx.run(_UPDATE, step=before.number, **changes)
     step = before._replace(**changes)
-    tx.count(step.kind, before.state, -1)
+    if before.state is not StepState.RESERVED:  # counting those would cost each step's first commit a page
+        tx.count(step.kind, before.state, -1)
     tx.count(step.kind, step.state)
     if not step.kind.trains:
         _count_use(tx, step)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import REAL, ColumnElement, Integer, delete, insert, literal_column, select
+from sqlalchemy import REAL, ColumnElement, Integer, Table, delete, insert, literal_column, select
 
-from ..db.query import AnySelect, Condition, Query, among, each, hinted, is_one_of, parameter, values
+from ..db.query import AnySelect, Query, among, each, hinted, is_one_of, parameter, values
 from ..db.schema import records, tree
 from ..db.statuses import EVERY_CATEGORY, HAS_STATUS, moment
 from ..db.transaction import Transaction
@@ -30,23 +30,28 @@ class Pick(NamedTuple):
     pool_size: int
 
 
-def _below(number: ColumnElement[int]) -> Condition:
-    span = parameter("span", Integer)
-    return number.between(_parents.c.value * span, _parents.c.value * span + (span - 1))
-
-
 def _nodes(statement: AnySelect) -> Query[Node]:
     return Query(statement, cast(Callable[[Sequence[Any]], Node], tuple))
 
 
-_r, _t, _parents = records.c, tree.c, each("parents")
+def _below(children: AnySelect, table: Table, number: ColumnElement[int]) -> tuple[Query[Node], Query[Node]]:
+    """For one parent, as a draw needs them, and for many."""
+    span, parents = parameter("span", Integer), each("parents")
+    one, many = (
+        number.between(parent * span, parent * span + (span - 1))
+        for parent in (parameter("parent", Integer), parents.c.value)
+    )
+    return _nodes(children.where(one)), _nodes(children.select_from(parents.join(table, many)))
+
+
+_r, _t = records.c, tree.c
 _at_level = select(_t.node, _t.newest, _t.weight, _t.size).where(_t.level == parameter("level"))
 _LEVEL = _nodes(_at_level.order_by(_t.node))
-_NODES_BELOW = _nodes(_at_level.select_from(_parents.join(tree, _below(_t.node))))
+_NODES_BELOW = _below(_at_level, tree, _t.node)
 _as_nodes = select(_r.id, _r.time, literal_column("1.0", REAL), literal_column("1", Integer)).where(
     HAS_STATUS[RecordStatus.ELIGIBLE]
 )
-_RECORDS_BELOW = _nodes(hinted(_as_nodes.select_from(_parents.join(records, _below(_r.id))), records, None))
+_RECORDS_BELOW = _below(hinted(_as_nodes, records, None), records, _r.id)
 _FIELDS = _t.keys()
 _WRITE = insert(tree).prefix_with("OR REPLACE")
 _REMOVE = delete(tree).where(_t.level == parameter("level"), among(_t.node, "nodes"))
@@ -137,9 +142,10 @@ def chance(tx: Transaction, time: float) -> float:
 
 
 def _children(tx: Transaction, level: int, parents: list[int], now: float) -> list[Node]:
-    if level:
-        return tx.all(_NODES_BELOW, parents=parents, span=1 << LEVEL_BITS[level], level=level - 1)
-    return tx.all(_RECORDS_BELOW, parents=parents, span=1 << LEVEL_BITS[level], **moment(tx, now))
+    (of_one, of_many), given = (_NODES_BELOW, {"level": level - 1}) if level else (_RECORDS_BELOW, moment(tx, now))
+    if len(parents) == 1:
+        return tx.all(of_one, parent=parents[0], span=1 << LEVEL_BITS[level], **given)
+    return tx.all(of_many, parents=parents, span=1 << LEVEL_BITS[level], **given)
 
 
 def _compute(tx: Transaction, level: int, numbers: list[int], now: float) -> list[Node]:

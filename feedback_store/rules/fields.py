@@ -41,6 +41,8 @@ _ABSENT: tuple[object, ...] = (None, "", [], {})
 
 
 def verdict_of(value: Any) -> Verdict | None:
+    if type(value) is str and value in _VERDICTS:  # nearly always
+        return _VERDICTS[value]
     if isinstance(value, bool):
         return Verdict.UP if value else Verdict.DOWN
     return _VERDICTS.get(name_of(value)) or _VERDICTS.get(number_of(value))

@@ -25,6 +25,7 @@ SUPERSEDES = {
     Stance.COMMENT: {Stance.COMMENT: Answers.SAME},
 }
 _STANCE_OF_LABEL = {"desirable": Stance.UP, "undesirable": Stance.DOWN}
+_QUESTION = ("prompt", "history")
 _ABOUT = {Stance.UP: "response", Stance.DOWN: "response", Stance.CORRECTION: "better_response"}
 
 
@@ -55,13 +56,13 @@ def question_hash(prompt: str, history: Sequence[Turn] = ()) -> int:
 
 
 def claim_of(kind: str, given: Fields, spec: Spec) -> Claim:
-    sample = spec["samples"][0].copy()
-    question = question_hash(sample.pop("prompt"), sample.pop("history", ()))
+    sample = spec["samples"][0]
+    question = question_hash(sample["prompt"], sample.get("history", ()))
     stance = KINDS[kind].stance or _STANCE_OF_LABEL[sample["label"]]
     text = answer_of(given[_ABOUT[stance]]) if stance in _ABOUT else None
     answer = None if text is None else checksum(text.encode())
     # The answer is usually the long part of the sample, and need not be hashed twice.
-    rest = ["" if value == text else str(value) for value in sample.values()]
+    rest = ["" if value == text else str(value) for name, value in sample.items() if name not in _QUESTION]
     item = hash_of(f"{question} {spec['objective']} {answer}", *rest)
     return Claim(question, stance, item if answer is None else answer, item)
 

@@ -19,7 +19,6 @@ from ..files import OWNER_ONLY
 from ..progress import Progress
 from ..rules.version import RULES
 from .formats import Formats
-from .rebuild import rebuild
 
 _USERS_OBJECTS = Query(
     text(
@@ -50,7 +49,11 @@ def migrate(db: Database, formats: Formats, progress: Progress | None) -> None:
         with _views_made_anew(db, tx):
             if new_format:
                 _run_migrations(tx, formats.folder)
-            if tx.state.rules != RULES:
+            if tx.state.seq == 0:  # with no facts, there is nothing to derive
+                tx.state.rules = RULES
+            elif tx.state.rules != RULES:
+                from .rebuild import rebuild  # slow to load
+
                 rebuild(tx, progress)
 
 

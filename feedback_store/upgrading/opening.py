@@ -1,5 +1,6 @@
 """Opens a store, and upgrades it first if it is older."""
 
+import os
 import time
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from .formats import Formats
 
 def database(path: Path, formats: Formats, clock: Clock = time, progress: Progress | None = None) -> Database:
     def prepare(db: Database, may_be_new: bool) -> None:
-        formats.revision(db, may_be_empty=may_be_new)
-        with db.transaction("BEGIN") as tx:
-            if formats.is_current(db, tx):
-                return
+        if os.path.lexists(db.path):
+            with db.transaction("BEGIN") as tx:
+                if formats.is_current(db, tx):
+                    return
+        formats.revision(db, may_be_empty=may_be_new)  # refuses what is no store
         from .migrating import migrate  # most commands need none of it
 
         migrate(db, formats, progress)

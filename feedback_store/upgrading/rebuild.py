@@ -51,8 +51,7 @@ def rebuild(tx: Transaction, progress: Progress | None = None) -> None:
         _follow_new_items(tx, marked)
         tx.run(delete(revisions))
         tx.state.rules = RULES
-        if tx.state.seq:  # a new store has no earlier rules to tell apart
-            journal.write(tx, journal.Action.RULES, RULES)
+        journal.write(tx, journal.Action.RULES, RULES)
     for table in (erased, marked, numbered):
         table.drop(tx.connection)
 

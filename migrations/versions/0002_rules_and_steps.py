@@ -66,6 +66,7 @@ CREATE TABLE fs_draws (
 ) STRICT;
 INSERT INTO fs_draws ({KEPT_OF_STEPS}, follows, settled) SELECT {KEPT_OF_STEPS}, test, answered FROM old_draws;
 DROP TABLE old_draws;
+DELETE FROM fs_counters WHERE name = 'reserved';
 CREATE INDEX fs_draws_item ON fs_draws (item);
 CREATE INDEX fs_draws_time ON fs_draws (time);
 CREATE INDEX fs_draws_state ON fs_draws (kind, state, time);
