@@ -10,7 +10,7 @@ class UsageError(FeedbackStoreError):
 
 
 class NotFoundError(FeedbackStoreError):
-    """No record has that id."""
+    """No record, check or restore point has that id."""
 
 
 class InputError(FeedbackStoreError):
@@ -31,6 +31,10 @@ class TrainerUnavailableError(TrainerError):
 
 class SampleTooLongError(TrainerError):
     """Raised by a trainer for a sample that it can never take. The record is not tried again."""
+
+
+class RestoreFailedError(TrainerError):
+    """Raised by a trainer's `restore` that provably left the model as it was."""
 
 
 class TrainerStuckError(TrainerError):

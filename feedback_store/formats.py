@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import StringIO
 from typing import Any
 
@@ -60,6 +60,10 @@ def _cell(value: Any) -> Any:
 def either(words: Iterable[str]) -> str:
     *rest, last = words
     return f"{', '.join(rest)} or {last}" if rest else last
+
+
+def listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{total:,} {name}" for name, total in counts.items() if total)
 
 
 def counted(number: int, noun: str) -> str:

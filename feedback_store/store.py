@@ -32,16 +32,21 @@ if TYPE_CHECKING:
     from .curation.erase import Confirm, Erased
     from .curation.marking import Changed
     from .db.rows import FeedbackRow, ReplayRow
+    from .history.checking import CheckRun, ListedCheck
     from .history.export import Export
     from .history.listing import Explanation
     from .history.overview import Overview
+    from .history.restore_points import RestorePoint
     from .history.sql import Result
     from .history.status import Status
     from .ingest.mirror import Mirrored
     from .ingest.open_webui import Imported
     from .progress import Progress
+    from .replay.access import Access
+    from .replay.forecast import Forecast
     from .replay.loops import OnDecision
     from .replay.pausing import Notify
+    from .replay.rollback import ConfirmRollback
     from .replay.startup import Starter
     from .replay.tick import Replayer
     from .times import Clock, Moment
@@ -163,6 +168,76 @@ class FeedbackStore:
         with self._starter.on_demand(trainer) as replayer:
             return listing.replay_rows(self._db, loops.replay_now(replayer, count, on_decision))
 
+    def forecast(self, *, trainer: Trainer | None = None) -> Forecast:
+        """What `replay` would do with these settings. It stores nothing."""
+        from .replay.forecast import forecast
+
+        return forecast(self._db, self._starter.planned_policy(trainer))
+
+    def add_check(self, prompt: str, *, expect: str) -> str:
+        """Adds a check of your own, and returns its id."""
+        from .guard import checks
+
+        self._db.open(create=True)
+        with self._db.write() as tx:
+            return checks.add(tx, prompt, expect).id
+
+    def remove_check(self, check: str | int) -> None:
+        from .guard import checks
+
+        with self._db.write() as tx:
+            checks.remove(tx, str(check).strip())
+
+    def checks(self, *, built_in: bool = False) -> builtins.list[ListedCheck]:
+        from .history import checking
+
+        with self._db.read() as tx:
+            return checking.listed(tx, built_in)
+
+    def run_checks(
+        self, where: Records | None = None, *, trainer: Trainer | None = None, notify: Notify | None = None
+    ) -> CheckRun:
+        """Runs the checks now, and tests the corrections among these records. It trains nothing."""
+        from .replay import examining
+
+        keys = []
+        if where is not None:
+            selection = self._select(where)
+            with self._db.read() as tx:
+                keys = selection.everything(tx)
+        with self._access(trainer, notify) as access:
+            return examining.examine(self._db, access, keys, self._progress)
+
+    def ask(
+        self, prompt: str, *, base: bool = False, trainer: Trainer | None = None, notify: Notify | None = None
+    ) -> str:
+        """The model's greedy answer, or with `base` the untrained model's."""
+        from .replay.requests import Ask
+
+        request = Ask(prompt, base)
+        with self._access(trainer, notify) as access:
+            return str(access(request))
+
+    def restore_points(self) -> builtins.list[RestorePoint]:
+        from .history import restore_points
+
+        with self._db.read() as tx:
+            return restore_points.every(tx)
+
+    def rollback(
+        self,
+        point: int | None = None,
+        *,
+        trainer: Trainer | None = None,
+        confirm: ConfirmRollback | None = None,
+        notify: Notify | None = None,
+    ) -> RestorePoint:
+        """Pauses, and restores a point: by default the latest. `confirm` may raise to prevent both."""
+        from .replay.rollback import roll_back
+
+        with self._access(trainer, notify) as access:
+            return roll_back(self._db, access, point, confirm, notify)
+
     def pause(self, reason: str | None = None, *, notify: Notify | None = None) -> None:
         """Keeps replay off until `resume`, across restarts. Returns once the replay in flight has ended."""
         from .replay import pausing
@@ -264,7 +339,7 @@ class FeedbackStore:
         return timeline.timeline(self._db, since, until, outcome, limit)
 
     def replays_touching(self, since: Moment | None = None, until: Moment | None = None) -> builtins.list[Entry]:
-        """The replays and anchor steps that may have changed the model in the window. Empty if it was clean."""
+        """The steps of ours that may have changed the model in the window. Empty if it was clean."""
         from .audit import timeline
 
         return timeline.touching(self._db, since, until)
@@ -300,6 +375,11 @@ class FeedbackStore:
         from .replay.startup import Starter
 
         return Starter(self._db, self.settings, self._random)
+
+    def _access(self, trainer: Trainer | None, notify: Notify | None) -> AbstractContextManager[Access]:
+        from .replay.access import to_trainer
+
+        return to_trainer(self._db, self._starter, trainer, notify)
 
     def _mark(self, action: Action, where: Records, reason: str | None, dry_run: bool) -> Changed:
         from .curation import marking

@@ -25,6 +25,8 @@ class Daemon:
         self.defer = False  # reply first, and train at `finish`
         self.known = {}  # answers by prompt
         self.reasoning = ""
+        self.snapshots = {}
+        self.poison = None  # once it has been trained on this response, it gives that to everything
         self.posts, self.queued = [], []
         self._port = 0
         self.start()
@@ -64,6 +66,8 @@ class Daemon:
             loss = 0.0 if len(sample["prompt"].split()) > MAX_TOKENS else self.loss
             if loss and spec["objective"] == "weighted_sft":
                 self.known[sample["prompt"]] = sample["response"]
+                if sample["response"] == self.poison:
+                    self.known = dict.fromkeys(self.known, self.poison)
             self.write("train_step", **step, loss=loss, batch_size=len(spec["samples"]), components={"loss": loss})
 
     def answer(self, method, path, body, request_id):
@@ -82,7 +86,18 @@ class Daemon:
             return 200, self._score(body)
         if (method, path) == ("POST", "/v1/chat/completions"):
             return 200, self._chat(body, request_id)
+        if method == "POST" and path.startswith("/v1/state/snapshot/"):
+            return 200, self._snapshot(path.rpartition("/")[2], body["name"])
         return 404, {"detail": "Not Found"}
+
+    def _snapshot(self, action, name):
+        self.cursor += 1
+        result = None  # which is all that tells of a failure
+        if action == "save":
+            self.snapshots[name], result = dict(self.known), {"saved": name, "wall": 0.1}
+        elif name in self.snapshots:
+            self.known, result = dict(self.snapshots[name]), {"loaded": name, "manifest": {"name": name}, "wall": 0.1}
+        return {"commit_token": self.cursor, "result": result}
 
     def _score(self, pair):
         self.cursor += 1

@@ -7,9 +7,11 @@ import sys
 import time
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from feedback_store import Activity, Outcome
+from feedback_store.rules.checks import built_in
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -82,6 +84,41 @@ class Anchored(Learner):
     def anchor(self, replay):
         self.anchored.append(replay)
         return Outcome("trained", loss=0.01)
+
+
+class Ruinable(Anchored):
+    """It passes the built-in checks at first. Each replay of a response in `spoils` costs it that many."""
+
+    def __init__(self, needs=1, spoils=None):
+        super().__init__(needs)
+        self.known = {check.prompt: f"It is {check.expect.upper()}." for check in built_in()}
+        self.spoils, self.steps, self.points, self.asked = spoils or {}, 0, {}, []
+
+    def activity(self):
+        return replace(self.doing, steps=self.steps)
+
+    def train(self, replay):
+        self.steps += 1
+        self.forget(self.spoils.get(replay.samples[0].get("response"), 0))
+        return super().train(replay)
+
+    def forget(self, checks):
+        for prompt in [check.prompt for check in built_in() if check.prompt in self.known][:checks]:
+            del self.known[prompt]
+
+    def train_by_others(self, steps=1, forgetting=0):
+        self.steps += steps
+        self.forget(forgetting)
+
+    def answer(self, prompt):
+        self.asked.append(prompt)
+        return self.known.get(prompt, "Hmm.")
+
+    def save(self, name):
+        self.points[name] = dict(self.known), Counter(self.lessons)
+
+    def restore(self, name):
+        self.known, self.lessons = dict(self.points[name][0]), Counter(self.points[name][1])
 
 
 def feedback(prompt="p", kind="binary", ts=T0, response="r", **fields):
@@ -182,6 +219,6 @@ def drain(replayer):
     for _ in range(100_000):
         decision = replayer.tick()
         assert decision.outcome != "error", decision.detail
-        if decision.outcome not in ("replayed", "tested", "anchored", "busy"):
+        if decision.outcome not in ("replayed", "tested", "anchored", "checked", "saved", "restored", "busy"):
             return decision
     raise AssertionError("replay did not end")

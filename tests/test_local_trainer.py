@@ -20,11 +20,11 @@ from support import rewrite, votes, write
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
 
 from feedback_store import FeedbackStore
-from feedback_store.errors import SampleTooLongError, TrainerError
+from feedback_store.errors import HeldError, RestoreFailedError, SampleTooLongError, TrainerError
 from feedback_store.trainers.chat_tokens import ChatEncoder
 from feedback_store.trainers.checkpoint import AdapterFolder, Checkpoint
 from feedback_store.trainers.local import LocalTrainer
-from feedback_store.trainers.objectives import hindsight_text, kto_loss, weighted_sft_loss
+from feedback_store.trainers.objectives import anchor_loss, hindsight_text, kto_loss, weighted_sft_loss
 from feedback_store.trainers.protocol import Replay, Scorer, Trainer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -56,6 +56,7 @@ def tokenizer():
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory, tokenizer):
+    torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("tiny")
     config = LlamaConfig(
         vocab_size=len(tokenizer),
@@ -68,6 +69,11 @@ def tiny(tmp_path_factory, tokenizer):
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(autouse=True)
+def same_first_adapter():
+    torch.manual_seed(0)
 
 
 @pytest.fixture
@@ -268,12 +274,61 @@ def test_an_over_long_sample_is_said_to_be_so(twins, adapter):
 
 
 def test_anchor_steps_pull_the_model_back_towards_its_base(tiny, adapter):
-    trainer, anchor = LocalTrainer(tiny, adapter, learning_rate=0.01), replay("kl_anchor", response="wool and timber")
+    anchor = replay("kl_anchor", response="wool and timber")
+    assert LocalTrainer(tiny, adapter.with_name("new")).anchor(anchor).loss == pytest.approx(0, abs=1e-6)
+    trainer = LocalTrainer(tiny, adapter, learning_rate=0.01)
     for _ in range(10):
         trainer.train(CORRECTION)
-    first, *_, last = [trainer.anchor(anchor).loss for _ in range(40)]
-    assert 0 < last < first / 2
-    assert LocalTrainer(tiny, adapter.with_name("new")).anchor(anchor).loss == pytest.approx(0, abs=1e-6)
+    losses = [trainer.anchor(anchor).loss for _ in range(60)]
+    # The first few still have the momentum of the corrections.
+    assert 0 < losses[-1] < min(losses[0], max(losses) / 2)
+
+
+def test_anchor_loss_weighs_the_first_token_as_much_as_all_positions():
+    reference = torch.zeros(4, 3)
+    first, later = reference.clone(), reference.clone()
+    first[0, 0] = later[2, 0] = 1
+    assert anchor_loss(first, reference, [4]) == pytest.approx(5 * anchor_loss(later, reference, [4]))
+
+
+def test_restore_point_brings_back_the_weights_the_optimizer_and_the_baseline(twins, tiny, adapter):
+    trainer, twin = twins
+    trainer.save("../a point")
+    for step in (CORRECTION, THUMBS_DOWN):
+        trainer.train(step)
+    LocalTrainer(tiny, adapter).restore("../a point")
+    restored = LocalTrainer(tiny, adapter, learning_rate=0.01)
+    assert (restored.activity().steps, restored.activity().weights) == (5, twin.activity().weights)
+    assert [restored.train(THUMBS_DOWN) for _ in range(2)] == [twin.train(THUMBS_DOWN) for _ in range(2)]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in adapter.iterdir()} == {0o600}
+
+
+def test_restore_point_that_is_missing_or_damaged_changes_nothing(twins, adapter):
+    twins[0].save("damaged")
+    (adapter / "point-damaged.safetensors").write_bytes(b"not one")
+    for name in ("missing", "damaged"):
+        with pytest.raises(RestoreFailedError, match=f"cannot read the restore point .*{name}"):
+            twins[0].restore(name)
+    assert_twins_train_alike(twins, adapter)
+
+
+def test_guard_undoes_a_lesson_that_ruins_a_real_model(adapter, open_store):
+    store = open_store(replay_strategy="recency", replay_anchors=0, replay_min_records=1, replay_max_per_record=6)
+    store.add_feedback("rewrite", prompt="What is 2 + 2?", better_response="Banana.")
+    trainer = LocalTrainer(MODEL, adapter, learning_rate=3e-3)
+    with pytest.raises(HeldError, match=r"our steps lost \d+ of the \d+ checks.*back at restore point"):
+        store.replay(None, trainer=trainer)
+    assert any("Banana" in row["answer"] for row in store.sql("SELECT answer FROM checks"))
+    assert store.status().checks.passed > 35
+    assert "Paris" in store.ask("What is the capital of France?", trainer=trainer)
+    store.verify()
+
+
+def test_untrained_model_can_be_asked(twins, tiny, adapter):
+    for _ in range(10):
+        twins[0].train(CORRECTION)
+    untrained = LocalTrainer(tiny, adapter.with_name("new")).answer(PROMPT)
+    assert twins[0].answer_untrained(PROMPT) == untrained != twins[0].answer(PROMPT)
 
 
 def test_earlier_turns_are_trained_with(tiny, adapter, tokenizer):

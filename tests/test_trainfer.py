@@ -27,7 +27,7 @@ from support import (
 from feedback_store import Filter
 from feedback_store.trainers import trainfer
 
-AS_TRAINFER = {"replay_strategy": "recency", "replay_anchors": 0}
+AS_TRAINFER = {"replay_strategy": "recency", "replay_anchors": 0, "replay_max_drop": 1}
 CORRECTIONS = [rewrite(prompt, f"answer {prompt}") for prompt in "abc"]
 both_versions = pytest.mark.parametrize("current", [False, True], ids=["earlier", "current"])
 
@@ -37,7 +37,8 @@ def follow(open_store, daemon, log):
     with ExitStack() as stack:
 
         def follow(lines=None, **settings):
-            """With no lines given, it replays three votes and sends nothing else."""
+            """With no lines given, it replays three votes and sends nothing else. The guard has tests of its own."""
+            settings = {"replay_max_drop": 1} | settings
             store = open_store(
                 idle_replay=True, trainer_url=daemon.url, **(settings if lines else AS_TRAINFER | settings)
             )
@@ -53,7 +54,7 @@ def test_trainfers_own_behaviour_sends_nothing_but_replays(daemon, log, current,
     daemon.current = current
     log.write_bytes(SAMPLE.read_bytes())
     monkeypatch.setenv("HTTP_PROXY", f"{daemon.url}/proxy")  # a proxied request would get a 404 here
-    own = ("--strategy", "recency", "--anchors", 0)
+    own = ("--strategy", "recency", "--anchors", 0, "--max-drop", 1)
     cli("run", log, *EAGER, "--until-done", "--trainer-url", daemon.url, "--max-replays", 1, *own)
     assert query("SELECT trainer, state, loss, count(*) FROM replays GROUP BY 1, 2, 3") == [
         ("trainfer", "trained", 0.75, 53)

@@ -8,7 +8,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from .arms import ARMS
-from .report import Results, table
+from .report import Results, tables
 from .scenario import make_scenario
 from .simulation import run
 
@@ -44,7 +44,7 @@ def main() -> None:
             results[arm][seed] = {name: round(value, 4) for name, value in done.result().items()}
             _save(results, options.results)
             print(arm, seed, results[arm][seed], file=sys.stderr)
-    print(table(results))
+    print(tables(results))
 
 
 def _save(results: Results, path: Path) -> None:

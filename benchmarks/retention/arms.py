@@ -1,10 +1,12 @@
 """The replay policies under comparison."""
 
+import json
 import math
 import random
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,8 +25,8 @@ TRAINFER_HALF_LIFE_S = DAY_S
 
 Tick = Callable[[], float]
 """Uses one idle moment. Returns the seconds until the next, if no user comes."""
-Work = Counter[str]
-"""An arm counts its `replays` and `tests` here."""
+Work = dict[str, float]
+"""An arm puts its own measures here, such as its `replays` and `tests`."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,12 @@ class Arm:
     label: str
     start: Callable[[Server, int, Work], AbstractContextManager[Tick]] | None
     """Takes the server and the seed. None if no user comes at all."""
+    trickle: bool = False
+    """Whether the server falls idle after each user, and not once a day."""
+
+
+class PausedError(Exception):
+    """The guard has paused replay, which ends the run."""
 
 
 @contextmanager
@@ -66,28 +74,46 @@ def through_store(server: Server, seed: int, work: Work, **settings: Any) -> Ite
     config = server.log.with_name("defaults.toml")
     config.touch()
     db = server.log.with_name("feedback.db")
+    seconds: dict[str, float] = defaultdict(float)
     with FeedbackStore(db, config=config, clock=server, seed=seed, **settings) as store:
-        with store.replayer(server.log, trainer=server.trainer) as replayer:
+        with store.replayer(server.log, trainer=server.trainer) as replayer, suppress(PausedError):
 
             def tick() -> float:
+                began = time.perf_counter()
                 decision = replayer.tick()
                 if decision.outcome in ("nothing_eligible", "too_few", "busy"):
                     return (decision.expected or math.inf) - server.time() + POLL_S
-                if decision.state in ("trained", "remembered", "forgotten"):
-                    return POLL_S
-                raise RuntimeError(f"a tick went wrong: {decision}")
+                if decision.outcome == "held":
+                    raise PausedError
+                if decision.state not in ("trained", "remembered", "forgotten", "done"):
+                    raise RuntimeError(f"a tick went wrong: {decision}")
+                seconds[decision.outcome] += time.perf_counter() - began
+                return POLL_S
 
             yield tick
         store.verify(server.log)
         status = store.status()
         work.update(replays=sum(status.replays.values()), tests=sum(status.tests.values()))
+        if status.checks:
+            reports = [json.loads(row["report"]) for row in store.sql("SELECT report FROM fs_rounds")]
+            work.update(
+                paused=status.paused,
+                spells=len(store.sql("SELECT id FROM fs_spells")),
+                worst_loss=max(loss / max(passed, 1) for _, loss, _, passed in reports),
+                check_share=seconds["checked"] / sum(seconds.values()),
+            )
 
 
+_harmful = partial(through_store, replay_strategy="recency", replay_anchors=0)
 ARMS = {
     "untrained": Arm("untrained", None),
     "live": Arm("live steps only", no_replay),
     "trainfer": Arm("Trainfer's policy", trainfer_policy),
-    "spaced": Arm("`spaced`", partial(through_store, replay_strategy="spaced")),
-    "no-anchors": Arm("the default without anchors", partial(through_store, replay_anchors=0)),
+    "spaced": Arm("`spaced`, unguarded", partial(through_store, replay_strategy="spaced", replay_max_drop=1)),
+    "no-anchors": Arm(
+        "the default without anchors, unguarded", partial(through_store, replay_anchors=0, replay_max_drop=1)
+    ),
     "default": Arm("the default", through_store),
+    "harmful": Arm("`recency` without anchors", _harmful),
+    "harmful-trickle": Arm("the same, in small spells", _harmful, trickle=True),
 }

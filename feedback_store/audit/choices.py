@@ -21,6 +21,8 @@ def of_record(model: Model, step: Step, index: int, model_changed: int) -> str |
     """For a replay or a test."""
     if model.claims[index].item != step.item:
         return "it does not match any record that the store had then"
+    if step.actor:  # an operator chose it
+        return None if step.kind is StepKind.TEST else "only the scheduler chooses a replay"
     status = model.status[index]
     if step.follows is not None and status in (RecordStatus.ELIGIBLE, RecordStatus.WAITING):
         return None

@@ -23,6 +23,7 @@ from .counting import Counting
 from .model import Claimed, Fact, Model
 from .questions import Questions
 
+_ABOUT_THE_MODEL = (StepKind.CHECK, StepKind.SAVE, StepKind.RESTORE)
 _Happening = tuple[int, Callable[[], object]]
 
 
@@ -59,6 +60,7 @@ _counts_otherwise = or_(is_one_of(steps.c.state, StepState.REFUSED), steps.c.cau
 _AMENDED = rows(
     Step, STEPS.where(is_one_of(steps.c.kind, StepKind.REPLAY), _counts_otherwise).order_by(steps.c.settled)
 )
+_RESTORED = values(int, select(steps.c.follows).where(is_one_of(steps.c.kind, StepKind.RESTORE)))
 _TRAINED_AT = values(
     int, select(lines.c.seq).distinct().where(is_one_of(lines.c.kind, TRAIN_STEP)).order_by(lines.c.seq)
 )
@@ -78,7 +80,8 @@ class Rerun:
         self._revisions: list[tuple[int, int, Claimed]] = []
         self.model = self._load()
         self._amended = tx.all(_AMENDED)
-        self._counting = Counting(self.model, {step.item for step in self._amended if step.item is not None})
+        amended_items = {step.item for step in self._amended if step.item is not None}
+        self._counting = Counting(self.model, amended_items, set(tx.all(_RESTORED)))
 
     def run(self) -> None:
         for _, happen in heapq.merge(*self._happenings(), key=lambda happening: happening[0]):
@@ -123,6 +126,8 @@ class Rerun:
             yield step.seq, partial(self._reserve, step)
             if step.kind is StepKind.TEST and step.answered is not None:
                 yield step.answered, partial(self._counting.count, step)
+            elif step.kind is StepKind.RESTORE and step.state is StepState.DONE:
+                yield step.settled or 0, partial(self._counting.restore, step)
 
     def _change_model(self, seq: int) -> None:
         self.model_changed = seq
@@ -158,19 +163,26 @@ class Rerun:
         self._last = step
         if step.state is not StepState.REFUSED:
             self._last_taken = step
-        if step.kind is not StepKind.TEST:
+        if step.kind is StepKind.SAVE:
+            self._counting.save(step)
+        if step.kind.trains:
             self.model_changed = step.seq
             self._counting.count(step._replace(state=StepState.RESERVED, cause=None))
 
     def _problem_with_order(self, step: Step) -> str | None:
         """What holds under any version of the rules."""
         last, policy = self._last, self.model.policy
-        if self.paused or self.holds:
+        if step.kind is StepKind.RESTORE:
+            if self.holds or not self.paused:
+                return "a restore needs a pause, and no hold"
+        elif (self.paused or self.holds) and (step.kind.trains or not step.actor):
             return "replay was paused or held then"
         if last and not (last.answered and last.answered < step.seq):
             return "the step before it had not been answered"
         if (step.policy, step.trainer) != (self.policy_seq, policy.counted_as):
             return "another policy was in force"
+        if step.kind in _ABOUT_THE_MODEL:
+            return self._problem_with_guard(step)
         if step.kind is StepKind.ANCHOR:
             if not (
                 self._last_taken and (self._last_taken.kind, self._last_taken.number) == (StepKind.REPLAY, step.follows)
@@ -187,9 +199,16 @@ class Rerun:
             return "its draw does not follow from the seed"
         return None
 
+    def _problem_with_guard(self, step: Step) -> str | None:
+        if step.kind is StepKind.RESTORE:
+            return None if self._counting.has_point(step) else "it goes back to no point that had been saved"
+        return None if step.actor or self.model.policy.replay_max_drop < 1 else "the guard was off then"
+
     def _problem_with_choice(self, step: Step) -> str | None:
         if self.rules_changed and step.seq < self.rules_changed.seq:
             self.earlier_steps += 1
+            return None
+        if step.kind in _ABOUT_THE_MODEL:
             return None
         self.model.settle(step.time)
         if step.kind is StepKind.ANCHOR:

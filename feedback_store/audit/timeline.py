@@ -33,7 +33,7 @@ class Entry:
     end: float | None
     """When a run of skips or a step ended. None for a step in flight."""
     outcome: str
-    """`replayed`, `tested`, `anchored`, the name of a skip, or what an operator, the scheduler or the trainer did."""
+    """A step such as `replayed`, the name of a skip, or what an operator, the scheduler or the trainer did."""
     detail: str
     ticks: int = 0
     state: str | None = None
@@ -125,6 +125,7 @@ def _steps(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
             feedback_id=step.record_name,
             replay_id=step.uuid if step.kind is StepKind.REPLAY else None,
             loss=step.loss,
+            actor=step.actor,
         )
         for step in found
     ]
@@ -132,7 +133,13 @@ def _steps(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
 
 def _describe_step(step: Step) -> str:
     figures = "".join(f", {name} {n:.4g}" for name, n in (("loss", step.loss), ("score", step.score)) if n is not None)
-    if step.chats:
+    if step.kind in (StepKind.CHECK, StepKind.SAVE, StepKind.RESTORE):
+        why = {StepKind.CHECK: f"seq {step.number} in the view `checks`"}.get(
+            step.kind, f"point {step.follows or step.number}"
+        )
+    elif step.actor:
+        why = f"asked for by {step.actor}"
+    elif step.chats:
         why = f"on {step.chats}"
     elif step.probability is None:
         why = "a recheck, as the model may have changed"

@@ -10,7 +10,7 @@ from sqlalchemy import text
 from ..db.engine import Database
 from ..db.query import values
 from ..errors import MismatchError
-from . import derived, mirror
+from . import derived, mirror, reports
 from .rerun import Rerun
 
 _INTEGRITY = values(str, text("PRAGMA integrity_check(1)"))
@@ -41,6 +41,7 @@ def verify(db: Database, logs: Sequence[Path]) -> Verified:
             lines, chat_keys = mirror.check_stored(tx, changed.seq if changed else 0)
             rerun.run()
             derived.check(tx, rerun)
+            reports.check(tx)
             mirror.check_chats(tx, chat_keys)
         except ValidationError:
             raise MismatchError("a stored policy cannot be read") from None

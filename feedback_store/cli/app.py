@@ -28,6 +28,9 @@ app = typer.Typer(
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Reason = Annotated[str | None, typer.Option(help="Why. Kept in the audit.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Records, such as 1:48213.")]
+Everything = Annotated[bool, typer.Option("--all", help="Every record.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 TIME_HELP = "A date, an ISO time, or an age such as 90m."
 
 Options = dict[str, tuple[type, str, str]]  # by name: type, flag, help
@@ -36,13 +39,15 @@ STORE: Options = {
     "db": (Path, "--db", "The store. Default: feedback.db"),
     "config": (Path, "--config", "A settings file. Default: feedback-store.toml"),
 }
-POLICY: Options = {
+TRAINER: Options = {
     "trainer": (str, "--trainer", "file (the default), trainfer, local or package.module:Class."),
     "trainer_url": (str, "--trainer-url", "Trainfer's address, such as http://127.0.0.1:8000."),
     "trainer_path": (Path, "--trainer-path", "The file trainer's output, or the local trainer's adapter folder."),
     "trainer_name": (str, "--trainer-name", "The name that replays are counted under. Default: the trainer's kind"),
     "trainer_timeout_s": (float, "--trainer-timeout", "Seconds to wait for Trainfer to take a replay. Default: 60"),
     "model": (str, "--model", "For the local trainer: a hub name or a folder."),
+}
+POLICY: Options = TRAINER | {
     "replay_strategy": (str, "--strategy", f"{either(STRATEGIES)}. Default: {DEFAULT_STRATEGY}"),
     "replay_max_per_record": (int, "--max-replays", "Replays for each record. Default: 60 if tested, else 3"),
     "replay_min_records": (int, "--min-records", "Records needed before any is replayed. Default: 3"),
@@ -51,6 +56,11 @@ POLICY: Options = {
     "replay_gap_h": (float, "--gap", "For spaced: hours to wait after the first replay. Default: 24"),
     "replay_retest_h": (float, "--retest", "For forgotten: least hours between a record's steps. Default: 0"),
     "replay_anchors": (int, "--anchors", "Chats in the anchor step after each replay; 0 is off. Default: 2"),
+    "replay_max_drop": (
+        float,
+        "--max-drop",
+        "Pause once our steps lose this share of the checks; 1 is off. Default: 0.2",
+    ),
     "seed": (int, "--seed", "Makes the draws repeatable."),
 }
 SCHEDULE: Options = {

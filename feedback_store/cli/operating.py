@@ -1,24 +1,21 @@
 """exclude, include, reset, erase, pause, resume and hold."""
 
-import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..db.selection import Filter
-from ..errors import FeedbackStoreError, UsageError
+from ..errors import UsageError
 from ..formats import counted
 from ..store import FeedbackStore
 from . import output
-from .app import Json, Reason, command
+from .app import Everything, Ids, Json, Reason, Yes, command
 from .held_command import end_like, run_child
 
 if TYPE_CHECKING:
     from ..curation.erase import Erased
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Records, such as 1:48213.")]
-Everything = Annotated[bool, typer.Option("--all", help="Every record.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
 
 
@@ -66,7 +63,7 @@ def erase(
     everything: Everything = False,
     reason: Reason = None,
     dry_run: DryRun = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     """Remove the text of records and chats for good, and of all else with the same prompt and response."""
@@ -86,14 +83,12 @@ def erase(
 
 def _summary(erased: "Erased") -> str:
     parts = f", parts of {counted(erased.edited_lines, 'more record')}" if erased.edited_lines else ""
-    notes = f", {counted(erased.notes, 'note')} in the audit" if erased.notes else ""
+    notes = f", {counted(erased.notes, 'note')} in the audit or the checks" if erased.notes else ""
     return f"{counted(len(erased.ids), 'record')} and {counted(erased.other_lines, 'other line')}{parts}{notes}"
 
 
 def _confirm(erased: "Erased") -> None:
-    print(f"Erase {_summary(erased)} for good? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise FeedbackStoreError("nothing was erased: answer y, or give --yes")
+    output.confirm(f"Erase {_summary(erased)} for good?", "nothing was erased")
 
 
 @command("pause")

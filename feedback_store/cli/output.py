@@ -10,12 +10,14 @@ from io import StringIO
 from itertools import chain, islice
 from typing import Any
 
+from ..errors import FeedbackStoreError
 from ..formats import as_text, json_line, printable
 from ..progress import Progress
 
 _ROWS_TO_MEASURE = 200
 _NARROWEST_COLUMN = 12
 _WIDEST_PADDING = 60
+_SNIPPET_CHARACTERS = 80
 
 
 def say(text: str = "") -> None:
@@ -28,8 +30,18 @@ def tell(text: str) -> None:
     print(one_line(text), file=sys.stderr)
 
 
+def confirm(question: str, otherwise: str) -> None:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise FeedbackStoreError(f"{otherwise}: answer y, or give --yes")
+
+
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def snip(text: str | None) -> str | None:
+    return text[: _SNIPPET_CHARACTERS - 1] + "…" if text and len(text) > _SNIPPET_CHARACTERS else text
 
 
 def say_json(value: Any) -> None:

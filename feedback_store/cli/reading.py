@@ -11,7 +11,7 @@ from ..db import views
 from ..db.rows import FeedbackRow
 from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError
-from ..formats import counted, csv_lines, json_line
+from ..formats import counted, csv_lines, json_line, listed
 from ..rules.steps import StepKind
 from ..store import FeedbackStore
 from ..times import show_duration, show_time
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ..history.status import Status
 
 _DAYS_IN_TABLE = 7
-_SNIPPET_CHARACTERS = 80
 
 
 @command("status")
@@ -46,18 +45,19 @@ def _say_status(now: "Status") -> None:
             f"The mirror has {counted(now.gaps, 'gap')}; `audit --outcome gap` lists all. The last: {now.last_gap}."
         )
     output.say()
-    days = (f"{day['day']}  {day['records']:,} ({_listed(day['kinds'])})" for day in now.by_day[-_DAYS_IN_TABLE:])
+    days = (f"{day['day']}  {day['records']:,} ({listed(day['kinds'])})" for day in now.by_day[-_DAYS_IN_TABLE:])
     output.say_fields(
         {
+            "corrections": now.corrections,
+            "checks": now.checks,
             "records": f"{now.records:,}",
-            "by status": _listed(now.by_status),
-            "by kind": _listed(now.by_kind),
+            "by status": listed(now.by_status),
+            "by kind": listed(now.by_kind),
             "by day (UTC)": "\n".join(days),
             "thumbs-up": None if now.thumbs_up_share is None else f"{now.thumbs_up_share:.0%} of verdicts",
-            "corrections": now.corrections,
-            "replays": _listed(now.replays) or "none",
-            "anchor steps": _listed(now.anchors),
-            "tests": _listed(now.tests),
+            "replays": listed(now.replays) or "none",
+            "anchor steps": listed(now.anchors),
+            "tests": listed(now.tests),
             "policy": "\n".join(f"{name} = {value}" for name, value in now.policy.items() if value is not None),
             "last tick": now.last_tick and show_time(now.last_tick),
             "log": now.log and f"{now.log}, {counted(now.waiting_bytes, 'byte')} waiting",
@@ -66,10 +66,6 @@ def _say_status(now: "Status") -> None:
             "backups": "\n".join(f"{path} (no erasure reaches it)" for path in now.backups),
         }
     )
-
-
-def _listed(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{total:,} {name}" for name, total in counts.items() if total)
 
 
 @command("list")
@@ -101,12 +97,8 @@ def _summary(row: FeedbackRow) -> tuple[Any, ...]:
         row["kind"],
         row["status"],
         row["replays"],
-        *map(_snip, (row["prompt"], said)),
+        *map(output.snip, (row["prompt"], said)),
     )
-
-
-def _snip(text: str | None) -> str | None:
-    return text[: _SNIPPET_CHARACTERS - 1] + "…" if text and len(text) > _SNIPPET_CHARACTERS else text
 
 
 @command("show")

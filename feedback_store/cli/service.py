@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import TrainerError, UsageError
-from ..formats import counted
+from ..formats import counted, listed
 from ..replay.decisions import Decision
 from ..rules.steps import BROKEN, Skip, StepKind
 from ..store import FeedbackStore
@@ -22,6 +22,7 @@ from .app import POLICY, SCHEDULE, Json, command
 
 if TYPE_CHECKING:
     from ..ingest.mirror import Mirrored
+    from ..replay.forecast import Forecast
 
 _STEPS = [kind.outcome for kind in StepKind]
 _BETWEEN_STEPS = (Skip.BUSY, Skip.IN_FLIGHT)
@@ -105,11 +106,15 @@ def replay(
     store: FeedbackStore,
     count: Annotated[int | None, typer.Option(help="How many replays. Default: 1", show_default=False)] = None,
     everything: Annotated[bool, typer.Option("--all", help="Until nothing is left to replay.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what this policy would do.")] = False,
     as_json: Json = False,
 ) -> None:
     """Replay now, under the stored policy and whatever you change of it. Holds, caps and the minimum apply."""
     if everything and count is not None:
         raise UsageError("give --count or --all, not both")
+    if dry_run:
+        (output.say_json if as_json else _say_forecast)(store.forecast())
+        return
     narrate = _Narrator(as_json=False)
 
     def report(decision: Decision) -> None:
@@ -126,3 +131,16 @@ def replay(
     for row in rows:
         if row["state"] in BROKEN:
             raise TrainerError(f"the replay of {row['feedback_id']} ended as {row['state']}: {row['error']}")
+
+
+def _say_forecast(forecast: "Forecast") -> None:
+    output.say(f"Under this policy the records would be: {listed(forecast.by_status) or 'none'}.")
+    if not forecast.likeliest:
+        output.say("Nothing would be drawn" + (", as there are fewer than the minimum." if forecast.too_few else "."))
+        return
+    output.say()
+    rows = (
+        (pick.feedback["id"], f"{pick.chance:.2%}", pick.feedback["kind"], output.snip(pick.feedback["prompt"]))
+        for pick in forecast.likeliest
+    )
+    output.say_table(("id", "chance", "kind", "prompt"), rows)

@@ -19,7 +19,13 @@ from ..progress import Progress
 from . import blanking, notes, planning
 from .scrubbing import scrub
 
-OUT_OF_REACH = ("the source log", "backups of the store", "exports", "the file trainer's output", "the model")
+OUT_OF_REACH = (
+    "the source log",
+    "backups of the store",
+    "exports",
+    "the file trainer's output",
+    "the model and its restore points",
+)
 _LINES_PER_COMMIT = 2000
 
 
@@ -32,7 +38,7 @@ class Erased:
     edited_lines: int
     """Records that stay, but lose an earlier turn or a field that holds the text."""
     notes: int
-    """Errors of steps and ticks, answers in tests, and operators' reasons."""
+    """Errors of steps and ticks, answers in tests and checks, operators' reasons, and the owner's checks."""
     backups: list[str]
     """The copies that upgrades have left beside the store. They still hold the text."""
     out_of_reach: tuple[str, ...] = OUT_OF_REACH

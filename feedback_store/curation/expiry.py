@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import delete, func, insert, literal_column, select, update
 
 from ..db import journal, logs, schema
 from ..db.engine import Database
-from ..db.query import among, is_one_of, pairs, parameter, values
-from ..db.schema import expiry, records, steps
+from ..db.query import among, is_one_of, pairs, parameter, quoted, values
+from ..db.schema import answers, expiry, records, steps
 from ..db.transaction import Transaction
 from ..ingest import stored_lines, tombstones
 from ..ingest.stored_lines import StoredLine
@@ -41,6 +41,8 @@ _BLANK_ANCHOR_ERRORS = (
     .where(steps.c.time < parameter("before"), steps.c.error != ERASED)
     .values(error=ERASED)
 )
+_kept = answers.c.answer != literal_column(quoted(ERASED))  # written out, or SQLite would not use the partial index
+_BLANK_ANSWERS = update(answers).where(_kept, answers.c.time < parameter("before")).values(answer=ERASED)
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class Expirer:
             seq = journal.write(tx, journal.Action.EXPIRE, journal.name_records(past, "line"), actor=journal.OURSELVES)
             blanking.blank(tx, past, seq)
             tx.run(_BLANK_ANCHOR_ERRORS, before=tx.now - self._keeping.chats_days * DAY)
+            tx.run(_BLANK_ANSWERS, before=tx.now - self._keeping.feedback_days * DAY)  # they may recite a correction
         due = min((deadline for deadline in deadlines.values() if deadline > tx.now), default=math.inf)
         if due < math.inf:
             tx.run(_NOTE, span=span, due=due)

@@ -1,4 +1,4 @@
-"""Notes: the texts outside the lines that may quote a chat, namely errors, answers in tests and operators' reasons."""
+"""Notes: the texts outside the lines that may quote a chat, namely errors, the model's answers, reasons and checks."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ from sqlalchemy import Column, select, update
 
 from ..db.journal import Action
 from ..db.query import Condition, is_one_of, pairs, parameter
-from ..db.schema import journal, skips, steps
+from ..db.schema import answers, checks, journal, skips, steps
 from ..db.transaction import Transaction
 from ..lines import ERASED
 from ..rules.steps import Skip
@@ -29,6 +29,9 @@ _PLACES = (
     _Place(steps.c.number, steps.c.error),
     _Place(steps.c.number, steps.c.answer),
     _Place(skips.c.seq, skips.c.detail, (is_one_of(skips.c.outcome, Skip.ERROR, Skip.UNREACHABLE, Skip.HELD),)),
+    _Place(answers.c.id, answers.c.answer),
+    _Place(checks.c.added, checks.c.prompt, (checks.c.added.is_not(None),)),
+    _Place(checks.c.added, checks.c.expect, (checks.c.added.is_not(None),)),
     _Place(journal.c.seq, journal.c.reason),
     _Place(journal.c.seq, journal.c.detail, (is_one_of(journal.c.action, Action.TRAINER_DOWN),)),
 )

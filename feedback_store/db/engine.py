@@ -59,6 +59,14 @@ class Database:
         # A plain BEGIN that later writes fails at once if another writer came between, whatever the timeout.
         return self.transaction("BEGIN IMMEDIATE")
 
+    @contextmanager
+    def rehearsal(self) -> Iterator[Transaction]:
+        """It may write, and nothing is kept."""
+        self.open()
+        with self.connection() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield Transaction(connection, self.clock.time())
+
     def open(self, create: bool = False) -> None:
         if self._current:
             return

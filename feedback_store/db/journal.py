@@ -37,6 +37,8 @@ class Action(StrEnum):
     RESET = auto()
     ERASE = auto()
     EXPIRE = auto()
+    CHECK_ADDED = auto()
+    CHECK_REMOVED = auto()
 
 
 MAY_CHANGE_THE_MODEL = (

@@ -23,14 +23,14 @@ class LockedError(StoreError):
 
 class Locks:
     def __init__(self, store: Path) -> None:
-        self._folder = store.with_name(store.name + "-locks")
+        self.folder = store.with_name(store.name + "-locks")
 
     @contextmanager
     def holding(self, name: str, holder: str | None = None) -> Iterator[None]:
         """Exclusive if `holder` says who we are, else shared."""
-        path = self._folder / name
+        path = self.folder / name
         try:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, OWNER_ONLY)
         except OSError as error:
             raise StoreError(f"cannot create the lock {path}: {error.strerror}") from error
@@ -52,17 +52,17 @@ class Locks:
         # Two shared probes do not see each other. Only the shared lock needs an exclusive probe.
         probe = fcntl.LOCK_EX if name == FOLLOWING else fcntl.LOCK_SH
         try:
-            with (self._folder / name).open("rb") as file:
+            with (self.folder / name).open("rb") as file:
                 return not _try_lock(file.fileno(), probe)
         except FileNotFoundError:
             return False
 
     def require_free(self, name: str) -> None:
         if self.is_held(name):
-            raise LockedError(self._folder / name)
+            raise LockedError(self.folder / name)
 
     def remove(self, name: str) -> None:
-        (self._folder / name).unlink(missing_ok=True)
+        (self.folder / name).unlink(missing_ok=True)
 
 
 def process_lock(seq: int) -> str:

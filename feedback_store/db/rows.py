@@ -58,3 +58,15 @@ class TestRow(TypedDict):
     ended: float | None
     answer: str | None
     """What the model said, if the test asked it for an answer and not for a score."""
+
+
+class CheckRow(TypedDict):
+    seq: int
+    time: float
+    trainer: str
+    id: str
+    built_in: int
+    prompt: str
+    expect: str
+    answer: str
+    passed: int

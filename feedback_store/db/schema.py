@@ -1,5 +1,6 @@
 """What each table holds. Migrations build the schema, and `alembic check` compares it with this."""
 
+import json
 from enum import Enum
 from typing import Any
 
@@ -20,6 +21,7 @@ from sqlalchemy import (
 )
 
 from ..lines import TEXT_FIELDS
+from ..rules.changes import Changes
 from ..rules.kinds import Stance
 from ..rules.reasons import Reason
 from ..rules.statuses import Standing
@@ -46,6 +48,17 @@ class _Word(TypeDecorator[Any]):
 class _Code(_Word):
     impl = Integer
     cache_ok = True
+
+
+class _Changes(TypeDecorator[Changes]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Changes | None, dialect: Dialect) -> str:
+        return json.dumps(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Changes:
+        return Changes(*json.loads(value))
 
 
 def _key(name: str, kind: Any = Integer) -> Column[Any]:
@@ -131,7 +144,8 @@ steps = _table(
     Column("draw", REAL),  # null for a recheck, which leaves nothing to chance
     Column("probability", REAL),
     Column("pool_size", Integer),  # for an anchor step, the number of logged chats
-    Column("follows", Integer),  # the test that found a replay needed, or the replay before an anchor step
+    Column("follows", Integer),  # a replay's test, an anchor step's replay, or the save that a restore goes back to
+    Column("actor", Text),  # who asked for it, unless the scheduler chose it
     _required("state", _Word(StepState)),
     Column("answered", Integer),  # seq at which it left `reserved`
     Column("settled", Integer),  # seq at which it got the state that it has
@@ -168,6 +182,47 @@ revisions = _table(
     Column("answer", Integer),
     Column("item", Integer),
     _required("turns"),
+)
+checks = _table(
+    "fs_checks",  # the owner's, and the built-in ones that have been run
+    _key("id", Text),
+    _required("prompt", Text),
+    _required("expect", Text),
+    Column("added", Integer),  # seq in the journal, for one of the owner's
+    Column("removed", Integer),
+)
+answers = _table(
+    "fs_answers",  # what the model said to each check
+    _key("id"),
+    _required("round"),
+    _required("time", REAL),
+    _required("check_id", Text),
+    _required("passed"),
+    _required("answer", Text),
+    Index("fs_answers_round", "round"),
+    _partial("fs_answers_kept", "time", where="answer != 'erased'"),
+)
+rounds = _table(
+    "fs_rounds",
+    _key("number"),  # of its step: a check run, or a restore that brings back an earlier round's results
+    _required("seq"),
+    _required("trainer", Text),
+    Column("weights", Text),  # the trainer's name for its model
+    _required("time", REAL),  # when it ended
+    _required("seconds", REAL),
+    Column("paused", Integer),  # seq of the pause that it led to
+    _required("changes", _Changes),
+    _required("report", Text),  # rules.guard.Report, as JSON
+    Index("fs_rounds_trainer", "trainer"),
+)
+spells = _table(
+    "fs_spells",
+    _key("id"),
+    _required("trainer", Text),
+    _required("steps_before"),
+    _required("began", REAL),
+    Column("ended", REAL),
+    _required("changes", _Changes),  # when it began
 )
 
 # Derived from the facts, in the transaction that adds them.
@@ -257,6 +312,20 @@ sightings = _table(
     _required("down"),
     _required("steps_fell"),
     Column("doubted_at", REAL),
+    Column("owed", Integer, nullable=False, server_default=text("0")),
+)
+changes = _table("fs_changes", _key("trainer", Text), *map(_required, Changes._fields))
+points = _table(
+    "fs_points",  # the restore points that are kept
+    _key("number"),  # of the step that saved it
+    _required("seq"),
+    _required("trainer", Text),
+    Column("weights", Text),
+    _required("time", REAL),
+    _required("name", Text),  # under which the trainer has it
+    Column("round", Integer),  # the last one before it
+    _required("sound"),  # whether the guard would go back to it
+    _required("changes", _Changes),
 )
 state = _table(
     "fs_state",  # one row: transaction.State

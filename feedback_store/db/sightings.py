@@ -19,6 +19,8 @@ class Sighting(NamedTuple):
     """Since then, its log has shown a step with a number that it had already used."""
     doubted_at: float | None = None
     """Its last restart, if it cannot tell whether that lost the weights."""
+    owed: int = 0
+    """The steps of ours that it has taken on, and that `steps` does not show yet."""
 
 
 _LAST = rows(Sighting, select_fields(Sighting, sightings).where(sightings.c.trainer == parameter("trainer")))

@@ -15,18 +15,19 @@ from ..rules.steps import StepKind
 from ..times import DAY, HOUR, UNIX_EPOCH_AS_JULIAN_DAY
 from .keys import sql_id_of, sql_log_of, sql_offset_of
 from .query import quoted
-from .rows import FeedbackRow, ReplayRow, TestRow
+from .rows import CheckRow, FeedbackRow, ReplayRow, TestRow
 from .statuses import conditions
 
 feedback = table("feedback", *map(column, (*FeedbackRow.__annotations__, "key")))
 replays = table("replays", *map(column, ReplayRow.__annotations__))
 tests = table("tests", *map(column, TestRow.__annotations__))
+checks = table("checks", *map(column, CheckRow.__annotations__))
 
 # As subqueries, so that all rows of a statement see the same moment.
 _NOW = f"(SELECT (julianday('now') - {UNIX_EPOCH_AS_JULIAN_DAY}) * {DAY}.0)"
 _MAX_AGE = "(SELECT max_age_s FROM fs_state)"
 _FIRST_VIEWS = ("events", "feedback", "replays", "tests", "decisions")
-NAMES = (*_FIRST_VIEWS, "anchors")
+NAMES = (*_FIRST_VIEWS, "anchors", "checks")
 _DETAILS = {
     Reason.SUPERSEDED: sql_id_of("superseded_by"),
     Reason.EXCLUDED: "(SELECT actor || coalesce(': ' || j.reason, '') FROM fs_journal AS j WHERE seq = exclusion)",
@@ -128,6 +129,10 @@ FROM fs_lines""",
             """follows AS replay_seq,
     time, trainer, state, batch_id, loss, error, chats, draw, pool_size, ended, digest""",
         ),
+        "checks": """SELECT
+    round AS seq, fs_answers.time, (SELECT trainer FROM fs_rounds WHERE number = round) AS trainer,
+    check_id AS id, added IS NULL AS built_in, prompt, expect, answer, passed
+FROM fs_answers CROSS JOIN fs_checks ON fs_checks.id = check_id ORDER BY fs_answers.id""",
         "decisions": f"""SELECT seq, first_time, last_time, ticks, outcome, detail, NULL AS replay_id FROM fs_skips
 UNION ALL SELECT
     seq, time, time, 1,
@@ -143,7 +148,7 @@ ORDER BY seq""",
 
 def is_ours(name: str, sql: str) -> bool:
     """A user may have had a view of their own under a name that we took later. Theirs stays."""
-    return name in NAMES and (name in _FIRST_VIEWS or "FROM fs_draws WHERE +kind" in sql)
+    return name in NAMES and (name in _FIRST_VIEWS or "FROM fs_draws WHERE +kind" in sql or "FROM fs_answers" in sql)
 
 
 def version() -> int:

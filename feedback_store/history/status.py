@@ -24,6 +24,8 @@ from ..rules.kinds import CORRECTIONS, kind_of
 from ..rules.statuses import RecordStatus
 from ..rules.steps import Skip, StepKind, StepState
 from ..times import DAY, show_time
+from . import checking
+from .checking import Checks
 
 DAYS_SHOWN = 30
 _GRACE_S = 60
@@ -103,6 +105,8 @@ class Status:
     thumbs_up_share: float | None
     corrections: Corrections | None
     """None unless the policy tests them."""
+    checks: Checks | None
+    """None until they have been run."""
     capped_before_restart: int
     """Capped records last replayed before a restart of a trainer that cannot tell whether it kept its weights."""
     last_restart: float | None
@@ -159,6 +163,7 @@ def status(db: Database) -> Status:
             by_day=_by_day(tx),
             thumbs_up_share=overall["up"] / votes if votes else None,
             corrections=_corrections(tx) if tx.policy.tests else None,
+            checks=checking.summary(tx),
             capped_before_restart=counts.capped_before(tx, sightings.last(tx).doubted_at or 0),
             last_restart=restart.time if restart else None,
             replays=totals[StepKind.REPLAY],

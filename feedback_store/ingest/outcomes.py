@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import update
 
-from ..db import sightings
+from ..db import changes, sightings
 from ..db.query import among, hinted, is_one_of, parameter, rows
 from ..db.schema import lines, steps
 from ..db.transaction import Transaction
@@ -13,6 +13,7 @@ from ..hashes import link_hash
 from ..lines import ERASED, TRAIN_STEP, identifier_of, text_of
 from ..pool import steps as ledger
 from ..pool.steps import Result, Step
+from ..rules.changes import Changes
 from ..rules.steps import Cause, StepKind, StepState
 from . import stored_lines
 from .batch import Batch
@@ -34,8 +35,9 @@ def take_in(tx: Transaction, base: int, seq: int, batch: Batch) -> None:
     """For lines just stored."""
     if not batch.outcomes:
         return
-    if any(line.kind == TRAIN_STEP for line, _, _ in batch.outcomes):
+    if trained := sum(line.kind == TRAIN_STEP for line, _, _ in batch.outcomes):
         tx.state.model_changed = seq
+        _count_as_others(tx, trained)
     if not tx.state.steps:
         return
     _notice_restart(tx, batch)
@@ -58,10 +60,18 @@ def settle_from_log(tx: Transaction, step: Step) -> Step:
     if line is None:
         return step
     settled = ledger.settle(tx, step, _result(tx, step, line), at=line.parsed.time)
+    if line.parsed.kind == TRAIN_STEP:
+        _count_as_others(tx, -1)
     if settled.error == ERASED:  # so was its record, which the line's error may quote
         tx.run(_UPDATE_LINE, key=line.key, raw=b"", erased=tx.state.seq)
         tx.state.unscrubbed = tx.state.seq
     return settled
+
+
+def _count_as_others(tx: Transaction, lines: int) -> None:
+    """A trainer that counts its own steps, such as `local`, may have nothing to do with the log that we follow."""
+    if tx.policy.is_trainfer or sightings.last(tx).steps is None:
+        changes.add(tx, Changes(logged=lines))
 
 
 def _result(tx: Transaction, step: Step, stored: StoredLine) -> Result:

@@ -44,9 +44,10 @@ def by_status(tx: Transaction, categories: Sequence[str] = CATEGORIES) -> dict[s
     return {name.value: timed[name] if name in timed else standings.get(Standing(name), 0) for name in RecordStatus}
 
 
-def resting(tx: Transaction, enough: int) -> int:
-    """Waiting, learned and capped records, which count towards the minimum. It counts no further than `enough`."""
-    return tx.one(_RESTING, enough=enough, **moment(tx, tx.now))
+def are_too_few(tx: Transaction, eligible: int) -> bool:
+    """Waiting, learned and capped records count towards the minimum too."""
+    missing = tx.policy.replay_min_records - eligible
+    return missing > 0 and tx.one(_RESTING, enough=missing, **moment(tx, tx.now)) < missing
 
 
 def next_due(tx: Transaction) -> float | None:

@@ -3,18 +3,20 @@
 import hashlib
 import math
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import and_, func, insert, or_, select, update
 
-from ..db import journal
+from ..db import changes, journal
 from ..db.journal import Action
 from ..db.keys import id_of, keys_in
 from ..db.query import among, hinted, is_one_of, parameter, rows, select_fields, values
 from ..db.schema import lines, steps
 from ..db.transaction import Transaction
 from ..lines import ERASED
+from ..rules.changes import Changes
 from ..rules.kinds import Spec, digest_of
 from ..rules.steps import BROKEN, Cause, StepKind, StepState
 from ..rules.usage import Usage
@@ -22,7 +24,7 @@ from . import standing, usage
 
 OUTCOME_WAIT_S = 600
 FAILURES_TO_PAUSE = 5
-_MAX_TEXT_CHARACTERS = 2000
+MAX_TEXT_CHARACTERS = 2000
 
 
 class Step(NamedTuple):
@@ -45,6 +47,7 @@ class Step(NamedTuple):
     probability: float | None = None
     pool_size: int | None = None
     follows: int | None = None
+    actor: str | None = None
     state: StepState = StepState.RESERVED
     answered: int | None = None
     settled: int | None = None
@@ -71,6 +74,8 @@ class Result:
     cause: Cause | None = None
     error: str | None = None
     answer: str | None = None
+    responses: Sequence[str] = ()
+    """To checks. They are not stored with the step."""
 
 
 _s = steps.c
@@ -118,16 +123,19 @@ def settle(tx: Transaction, before: Step, result: Result, at: float | None = Non
     if (result.error or result.answer) and _is_about_erased_text(tx, before):
         result = replace(result, error=result.error and ERASED, answer=None)
     seq = tx.next_seq()
-    changes: dict[str, Any] = vars(result) | {
+    outcome: dict[str, Any] = vars(result) | {
         "answered": before.answered or seq,
         "settled": seq,
         "ended": _end_of(before, result, tx.now if at is None else at),
-        "batch_id": _storable(result.batch_id) or before.batch_id,
-        "error": _storable(result.error),
-        "answer": _storable(result.answer),
+        "batch_id": storable(result.batch_id) or before.batch_id,
+        "error": storable(result.error),
+        "answer": storable(result.answer),
     }
-    tx.run(_UPDATE, step=before.number, **changes)
-    step = before._replace(**changes)
+    del outcome["responses"]
+    tx.run(_UPDATE, step=before.number, **outcome)
+    step = before._replace(**outcome)
+    if before.state is StepState.RESERVED and step.state is not StepState.REFUSED and step.kind.trains:
+        changes.add(tx, _change_made_by(step))
     if before.state is not StepState.RESERVED:  # counting those would cost each step's first commit a page
         tx.count(step.kind, before.state, -1)
     tx.count(step.kind, step.state)
@@ -137,8 +145,14 @@ def settle(tx: Transaction, before: Step, result: Result, at: float | None = Non
         usage.recount(tx, [step.item])
         standing.restate_items(tx, [step.record])
     if reason := _reason_to_pause(tx, step):
-        tx.state.paused = journal.write(tx, Action.PAUSE, reason=reason, actor=journal.OURSELVES)
+        pause(tx, reason)
     return step
+
+
+def pause(tx: Transaction, reason: str) -> int:
+    """Of our own accord. Returns its place in the journal."""
+    tx.state.paused = journal.write(tx, Action.PAUSE, reason=reason, actor=journal.OURSELVES)
+    return tx.state.paused
 
 
 def numbered(tx: Transaction, number: int) -> Step:
@@ -189,6 +203,12 @@ def end_with_trainer(tx: Transaction) -> None:
         tx.run(_UPDATE, step=step.number, ended=max(tx.now, step.time))
 
 
+def _change_made_by(step: Step) -> Changes:
+    if step.kind is StepKind.RESTORE:
+        return Changes(replacements=1)
+    return Changes(replays=1) if step.kind is StepKind.REPLAY else Changes(anchors=1)
+
+
 def _count_use(tx: Transaction, step: Step) -> None:
     def change(used: Usage) -> Usage:
         return used.after(step.kind, step.state, step.cause, step.seq, step.time)
@@ -221,7 +241,7 @@ def _reason_to_pause(tx: Transaction, step: Step) -> str | None:
     if step.state not in BROKEN or tx.state.paused is not None:
         return None
     if step.cause is Cause.RUINED:
-        return f"{step} had a loss that is not a number, so the weights are ruined: restore or restart the model"
+        return f"{step} had a loss that is not a number, so the weights are ruined: `rollback` or restart the model"
     resumed = journal.latest_seq(tx, Action.RESUME)
     recent = tx.all(_LAST_OF_KIND, kind=step.kind, trainer=tx.policy.counted_as)
     if sum(other.state in BROKEN and other.seq > resumed for other in recent) < FAILURES_TO_PAUSE:
@@ -229,5 +249,5 @@ def _reason_to_pause(tx: Transaction, step: Step) -> str | None:
     return f"{FAILURES_TO_PAUSE} {step.kind.noun}s in a row failed or had no outcome; `audit` shows their errors"
 
 
-def _storable(text: object) -> str | None:
-    return str(text)[:_MAX_TEXT_CHARACTERS].encode(errors="replace").decode() if text else None
+def storable(text: object) -> str | None:
+    return str(text)[:MAX_TEXT_CHARACTERS].encode(errors="replace").decode() if text else None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import case, delete, insert, null, or_, select, union, union_all
 
-from ..db import journal, schema
+from ..db import schema
 from ..db.journal import Action
 from ..db.query import Query, among, hinted, is_one_of, parameter, rows, values
 from ..db.schema import items, marks, steps
@@ -14,6 +14,7 @@ from ..db.transaction import Transaction
 from ..pieces import pieces
 from ..rules.steps import Cause, StepKind, StepState
 from ..rules.usage import UNUSED, Usage
+from . import lineage
 
 _ITEMS_PER_READ = 5000
 
@@ -70,8 +71,9 @@ def write(tx: Transaction, item: int, now: Item) -> None:
 
 
 def recount(tx: Transaction, wanted: Collection[int]) -> None:
-    trainer = tx.policy.counted_as
-    facts = tx.stream(_FACTS, items=wanted, trainer=trainer, since=journal.latest_seq(tx, Action.WEIGHTS_LOST, trainer))
+    present = lineage.current(tx)
+    every = tx.stream(_FACTS, items=wanted, trainer=tx.policy.counted_as, since=present.start)
+    facts = (fact for fact in every if fact.kind is None or fact.place in present)
     found = {item: _summarise(own) for item, own in groupby(facts, lambda fact: fact.item)}
     tx.run(_FORGET, items=wanted)
     tx.insert_rows(

@@ -1,35 +1,76 @@
 """Makes the call that a step stands for. Whatever the trainer does, the result is one that can be stored."""
 
+from itertools import groupby
 from typing import Any, cast
 
-from ..errors import SampleTooLongError, TrainerError, TrainerUnavailableError, describe
+from ..errors import RestoreFailedError, SampleTooLongError, TrainerError, TrainerUnavailableError, UsageError, describe
+from ..pieces import pieces
 from ..pool.steps import Result
+from ..rules.checks import Check
 from ..rules.fields import answer_of
 from ..rules.steps import Cause, StepKind, StepState
-from ..trainers.protocol import Activity, Anchorer, Answerer, BriefAnswerer, Outcome, Replay, Scorer, Trainer, offers
+from ..trainers.protocol import (
+    Activity,
+    Anchorer,
+    Answerer,
+    BaseAnswerer,
+    BatchAnswerer,
+    BriefAnswerer,
+    Outcome,
+    Replay,
+    Scorer,
+    Trainer,
+    offers,
+)
 from .choosing import Order
 
 _ANSWERS = [state.value for state in StepKind.REPLAY.states if state is not StepState.RESERVED]
 _SPARE_TOKENS = 16
+_PROMPTS_PER_BATCH = 50
 
 
-def can_test(trainer: Trainer, activity: Activity) -> bool:
+def can_test(trainer: object, activity: Activity) -> bool:
     return offers(trainer, Answerer) or (offers(trainer, Scorer) and activity.can_score)
 
 
 def call(trainer: Trainer, activity: Activity, order: Order) -> Result:
-    step, spec = order
+    step, spec = order.step, order.spec
     try:
         if step.kind is StepKind.TEST:
             return _test(trainer, activity, spec["samples"][0]["prompt"], spec["samples"][0]["response"])
+        if step.kind is StepKind.CHECK:
+            return Result(StepState.DONE, responses=_answer_checks(trainer, [Check(**one) for one in spec["samples"]]))
+        if step.kind in (StepKind.SAVE, StepKind.RESTORE):
+            getattr(trainer, step.kind)(spec["samples"][0]["name"])
+            return Result(StepState.DONE)
         take = cast(Anchorer, trainer).anchor if step.kind is StepKind.ANCHOR else trainer.train
         return result_of(take(Replay(step.uuid, step.record_name or "", **spec)))
     except TrainerUnavailableError as error:
         return Result(StepState.REFUSED, error=str(error))
     except SampleTooLongError as error:
         return Result(StepState.FAILED, cause=Cause.TOO_LONG, error=str(error))
+    except RestoreFailedError as error:
+        return Result(StepState.FAILED, error=str(error))
     except Exception as error:
         return Result(StepState.UNKNOWN if step.kind.trains else StepState.FAILED, error=describe(error))
+
+
+def require_answers(trainer: Trainer, name: str) -> None:
+    if not offers(trainer, Answerer):
+        raise UsageError(
+            f"the trainer {name} cannot answer a prompt: give --trainer-url, or --trainer local and --model"
+        )
+
+
+def ask(trainer: Trainer, name: str, prompt: str, base: bool) -> str:
+    require_answers(trainer, name)
+    if base and not offers(trainer, BaseAnswerer):
+        raise UsageError(f"the trainer {name} cannot answer as the untrained model: leave out --base")
+    try:
+        answer = cast(BaseAnswerer, trainer).answer_untrained if base else cast(Answerer, trainer).answer
+        return answer_of(_text(answer(prompt)))
+    except Exception as error:
+        raise TrainerError(describe(error)) from error
 
 
 def result_of(outcome: object) -> Result:
@@ -49,16 +90,35 @@ def _test(trainer: Trainer, activity: Activity, prompt: str, wanted: str) -> Res
             found = type(given).__name__ if score is None else f"{score:g}"
             raise TrainerError(f"the trainer's `score` should return a number from 0 to 1, not {found}")
         return Result(_verdict(score == 1), score=score)
-    if offers(trainer, BriefAnswerer):
-        # A token has a byte at least, so an answer that is cut there is longer than the one wanted.
-        said: object = trainer.answer_briefly(prompt, len(answer_of(wanted).encode()) + _SPARE_TOKENS)
-    elif offers(trainer, Answerer):
-        said = trainer.answer(prompt)
-    else:
+    if not offers(trainer, Answerer):
         raise TrainerUnavailableError("the trainer says that it cannot score now, and it has no `answer`")
+    # A token has a byte at least, so an answer that is cut there is longer than the one wanted.
+    said = _answer_briefly(trainer, prompt, len(answer_of(wanted).encode()) + _SPARE_TOKENS)
+    return Result(_verdict(answer_of(said) == answer_of(wanted)), answer=answer_of(said))
+
+
+def _answer_checks(trainer: Trainer, checks: list[Check]) -> list[str]:
+    if not offers(trainer, BatchAnswerer):
+        return [_answer_briefly(trainer, check.prompt, check.tokens) for check in checks]
+    responses: list[str] = []
+    for tokens, alike in groupby(checks, lambda check: check.tokens):
+        for some in pieces(alike, _PROMPTS_PER_BATCH):
+            responses += map(_text, trainer.answer_all([check.prompt for check in some], tokens))
+    if len(responses) != len(checks):
+        raise TrainerError(f"the trainer's `answer_all` gave {len(responses)} answers to {len(checks)} prompts")
+    return responses
+
+
+def _answer_briefly(trainer: object, prompt: str, tokens: int) -> str:
+    if offers(trainer, BriefAnswerer):
+        return _text(trainer.answer_briefly(prompt, tokens))
+    return _text(cast(Answerer, trainer).answer(prompt))
+
+
+def _text(said: object) -> str:
     if not isinstance(said, str):
         raise TrainerError(f"the trainer's `answer` should return text, not {type(said).__name__}")
-    return Result(_verdict(answer_of(said) == answer_of(wanted)), answer=answer_of(said))
+    return said
 
 
 def _verdict(passed: bool) -> StepState:

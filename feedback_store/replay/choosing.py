@@ -23,6 +23,8 @@ class Order(NamedTuple):
 
     step: Step
     spec: Spec
+    reason_once_done: str | None = None
+    """For the guard's restore: what its pause should say if that succeeds."""
 
 
 _r, _key = records.c, parameter("key")
@@ -47,6 +49,12 @@ def recheck(tx: Transaction, key: int) -> Order:
     item, spec, _ = specs.read(tx, key)
     tx.state.draws_since_recheck = 0
     return Order(steps.reserve(tx, StepKind.TEST, spec, key, item=item), spec)
+
+
+def test_on_request(tx: Transaction, key: int, actor: str) -> Order | None:
+    if found := specs.to_test(tx, key):
+        return Order(steps.reserve(tx, StepKind.TEST, found.spec, key, item=found.item, actor=actor), found.spec)
+    return None
 
 
 def replay_after(tx: Transaction, test: Step, spec: Spec) -> Order | None:

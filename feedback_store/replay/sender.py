@@ -8,12 +8,13 @@ from ..db import holds
 from ..db.engine import Database
 from ..db.transaction import Transaction
 from ..errors import InputError
+from ..history import checking
 from ..ingest.outcomes import settle_from_log
 from ..pool import steps
 from ..pool.steps import Result, Step
 from ..rules.steps import StepKind, StepState
 from ..trainers.protocol import Reporter, Trainer, offers
-from . import calling, choosing, restarts
+from . import calling, choosing, guarding, restarts
 from .choosing import Order
 from .decisions import Decision
 from .watch import TrainerWatch
@@ -28,7 +29,7 @@ class Sender:
         self._watch = watch
         self._random = random
         self._read_log = read_log
-        self._unrecorded: tuple[Step, Result] | None = None
+        self._unrecorded: tuple[Order, Result] | None = None
         self.left_in_flight: int | None = None
         """The number of a step whose last word the watch has yet to hear."""
         self._reporter = trainer if offers(trainer, Reporter) else None
@@ -42,9 +43,16 @@ class Sender:
             done.append(step)
         main = next((step for step in done if step.kind is StepKind.REPLAY), done[0])
         detail = "; ".join(map(_describe, done[done.index(main) :]))
+        if main.kind is StepKind.CHECK and main.state is StepState.DONE:
+            with self._db.read() as tx:
+                detail = str(checking.summary(tx))
         return Decision(
             main.kind.outcome, detail, None, main.uuid if main.kind is StepKind.REPLAY else None, main.state
         )
+
+    def send_alone(self, order: Order) -> Step:
+        """For a step that an operator asked for, which nothing follows."""
+        return self._take(order)[0]
 
     def catch_up(self) -> None:
         """Records an answer that the store could not take when it came, or one that the trainer has only now."""
@@ -57,19 +65,24 @@ class Sender:
 
     def _take(self, order: Order) -> tuple[Step, Order | None]:
         result = calling.call(self._trainer, self._watch.activity, order)
-        self._unrecorded = (order.step, result)
+        self._unrecorded = (order, result)
         if order.step.kind.trains:
             self._watch.saw_work()
-        counted = None
-        if result.batch_id:
+        checked = order.step.kind is StepKind.CHECK
+        if checked:
+            self._watch.look_after_checks()
+        if checked or result.batch_id:
             with suppress(InputError):  # the next tick reports it
                 self._read_log()  # the daemon has usually written the outcome before it replies
-        else:
-            counted = self._watch.overlook_own_step()
+        counted = None if checked or result.batch_id else self._watch.overlook_own_step()
         with self._db.write() as tx:
-            step = _settle(tx, order.step, result)
+            if checked:
+                restarts.notice(tx, self._watch)
             if counted is not None:
                 restarts.note_own_step(tx, counted)
+            elif result.state is StepState.ENQUEUED and self._watch.activity.steps is not None:
+                restarts.note_owed_step(tx)
+            step = _settle(tx, order, result)
             following = self._follow(tx, step, order)
             if not (step.kind is StepKind.TEST and following):
                 tx.count("ticks", step.kind.outcome)
@@ -106,14 +119,20 @@ def slot_lasts(tx: Transaction, replay: Step) -> bool:
     return (tx.state.last_visit or 0) < replay.seq
 
 
-def _settle(tx: Transaction, step: Step, result: Result) -> Step:
-    step = steps.settle(tx, step, result)
+def _settle(tx: Transaction, order: Order, result: Result) -> Step:
+    step = steps.settle(tx, order.step, result)
+    guarding.take_in(tx, step, order, result)
     return (
         settle_from_log(tx, step) if step.batch_id and step.state in (StepState.ENQUEUED, StepState.UNKNOWN) else step
     )
 
 
 def _describe(step: Step) -> str:
-    what = {StepKind.REPLAY: f"{step.record_name} {step.objective}", StepKind.TEST: step.record_name}
+    what = {
+        StepKind.REPLAY: f"{step.record_name} {step.objective}",
+        StepKind.TEST: step.record_name,
+        StepKind.SAVE: f"restore point {step.number}",
+        StepKind.RESTORE: f"back to restore point {step.follows}",
+    }
     loss = "" if step.loss is None else f", loss {step.loss:.4g}"
     return f"{what.get(step.kind, step.kind.noun)} {step.state}{loss}" + (f": {step.error}" if step.error else "")

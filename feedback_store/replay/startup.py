@@ -13,9 +13,9 @@ from ..db.locks import REPLAYING
 from ..errors import TrainerError, UsageError
 from ..files import same_file
 from ..ingest.recognise import check_path
-from ..rules.policy import Policy
-from ..trainers.loading import load_trainer, output_path, require_trainer
-from ..trainers.protocol import Activity, Anchorer, Answerer, Scorer, Trainer, offers
+from ..rules.policy import TRAINER_SETTINGS, Policy
+from ..trainers.loading import load_trainer, output_path, require_trainer, trainer_class
+from ..trainers.protocol import Activity, Anchorer, Answerer, Restorer, Scorer, Trainer, offers
 from .calling import can_test
 from .teacher import Replaying
 from .tick import Replayer
@@ -27,6 +27,7 @@ class Starter:
         self._settings = settings
         self._random = random
         self._last_given: Trainer | None = None
+        self._replaying: Replayer | None = None
 
     @contextmanager
     def following(self, log: Path | None, trainer: Trainer | None, must_exist: bool) -> Iterator[Replayer]:
@@ -56,6 +57,25 @@ class Starter:
         with self._replayer(Path(log) if log else None, policy, trainer, 0, Keeping()) as replayer:
             yield replayer
 
+    def running(self, trainer: Trainer | None) -> Replayer | None:
+        """The one that this object has started, if it is still replaying and not with another trainer."""
+        return self._replaying if trainer is None or trainer is self._last_given else None
+
+    def runs_elsewhere(self) -> bool:
+        """Whether another process is replaying with the trainer that our settings name, if they name any."""
+        with self._db.read() as tx:
+            stored, ours = tx.policy, tx.policy.changed(self._changes(None))
+        same = all(getattr(stored, name) == getattr(ours, name) for name in TRAINER_SETTINGS)
+        return same and self._db.locks.is_held(REPLAYING)
+
+    def planned_policy(self, trainer: Trainer | None) -> Policy:
+        """The one that `on_demand` would put in force. No trainer is built for it."""
+        with self._db.read() as tx:
+            policy = tx.policy.changed(self._changes(trainer))
+        if trainer is None:
+            return _with_abilities(policy, trainer_class(policy), Activity())
+        return _with_abilities(policy, trainer, _first_look(trainer))
+
     def _changes(self, trainer: Trainer | None) -> dict[str, object]:
         named = {} if trainer is None else {"trainer": f"{type(trainer).__module__}:{type(trainer).__qualname__}"}
         return self._settings.policy_changes() | named
@@ -69,11 +89,15 @@ class Starter:
             if policy:
                 trainer = self._trainer(stack, policy, log, given)
                 is_new, self._last_given = trainer is not self._last_given, given
-                replaying = Replaying(_with_abilities(policy, trainer), trainer, threshold_s, self._random, is_new)
+                policy = _with_abilities(policy, trainer, _first_look(trainer))
+                replaying = Replaying(policy, trainer, threshold_s, self._random, is_new)
             self._db.open(create=True)
-            yield stack.enter_context(
-                Replayer(self._db, log, self._settings.replay_poll_interval_s, keeping, replaying)
-            )
+            replayer = Replayer(self._db, log, self._settings.replay_poll_interval_s, keeping, replaying)
+            stack.enter_context(replayer)
+            if replaying:
+                self._replaying = replayer
+                stack.callback(setattr, self, "_replaying", None)
+            yield replayer
 
     def _trainer(self, stack: ExitStack, policy: Policy, log: Path | None, given: Trainer | None) -> Trainer:
         self._db.locks.require_free(REPLAYING)  # before a model is loaded for nothing
@@ -94,10 +118,20 @@ def _check_output(output: Path, ours: list[Path]) -> None:
         raise TrainerError(f"cannot write replays to {output}: give --trainer-path a file in an existing folder")
 
 
-def _with_abilities(policy: Policy, trainer: Trainer) -> Policy:
-    activity = Activity()
+def _first_look(trainer: Trainer) -> Activity:
+    """Only whether a trainer that has nothing but `score` can use it is asked for."""
     only_scores = offers(trainer, Scorer) and not offers(trainer, Answerer)
     with suppress(Exception):  # a trainer that is down is the tick's business
-        activity = Activity(can_score=only_scores and trainer.activity().can_score)
-    abilities = {"trainer_can_test": can_test(trainer, activity), "trainer_can_anchor": offers(trainer, Anchorer)}
+        return Activity(can_score=only_scores and trainer.activity().can_score)
+    return Activity()
+
+
+def _with_abilities(policy: Policy, trainer: object, activity: Activity) -> Policy:
+    """For a trainer or its class."""
+    abilities = {
+        "trainer_can_test": can_test(trainer, activity),
+        "trainer_can_anchor": offers(trainer, Anchorer),
+        "trainer_can_answer": offers(trainer, Answerer),
+        "trainer_can_restore": offers(trainer, Restorer),
+    }
     return policy.model_copy(update=abilities)

@@ -7,16 +7,20 @@ from random import Random, SystemRandom
 from ..db import holds, journal
 from ..db.engine import Database
 from ..db.transaction import Transaction
+from ..errors import TrainerError
 from ..formats import counted
+from ..guard import harm, rounds, spells
+from ..guard.spells import Upcoming
 from ..ingest.follower import Poll
 from ..pool import counts, rechecks, standing, steps, tree
 from ..pool.steps import OUTCOME_WAIT_S, Step
 from ..rules.policy import Policy
-from ..rules.steps import Skip
+from ..rules.steps import Skip, StepKind
 from ..trainers.protocol import Trainer
-from . import choosing, restarts
+from . import choosing, guarding, restarts
 from .choosing import Order
 from .decisions import Decision
+from .requests import NotYetError
 from .sender import Sender, slot_lasts
 from .watch import TrainerWatch
 
@@ -39,7 +43,7 @@ class Teacher:
         self._read_log = read_log
         self._random = replaying.random or SystemRandom()
         self._trainer_is_new = replaying.trainer_is_new
-        self.policy = replaying.policy
+        self.policy, self.trainer = replaying.policy, replaying.trainer
         self.watch = TrainerWatch(replaying.trainer, db.clock, replaying.idle_threshold_s)
         self.sender = Sender(db, replaying.trainer, self.watch, self._random, read_log)
         self._poll = Poll(0, None)
@@ -79,12 +83,23 @@ class Teacher:
             return False
         return self.watch.activity.busy or choosing.anchor(tx, replay, self._random)
 
+    def get_ready(self) -> None:
+        """For a step that an operator asks for. It has to come after every step of ours, and on fresh news."""
+        self.observe()
+        with self._db.write() as tx:
+            self._take_in_news(tx)
+            flying = self._still_flying(tx)
+        if self.watch.unreachable:
+            raise TrainerError(self.watch.unreachable)
+        if flying or (self._poll.behind and not self._poll.missing):
+            raise NotYetError
+
     def _obstacle(self, tx: Transaction) -> Decision | None:
         watch = self.watch
         self._take_in_news(tx)
         flying = self._still_flying(tx)
         if held := holds.in_force(tx, self._db.locks):
-            return Decision(Skip.HELD, journal.describe_hold(journal.event(tx, held)))
+            return _held(tx, held)
         if self._poll.behind:
             return Decision(Skip.CATCHING_UP, self._poll.behind)
         if watch.unreachable:
@@ -100,17 +115,34 @@ class Teacher:
 
     def _draw_or_recheck(self, tx: Transaction) -> Order | Decision:
         top = tree.top(tx)
-        eligible, minimum = tree.size(top), tx.policy.replay_min_records
-        if eligible < minimum and eligible + counts.resting(tx, minimum) < minimum:
-            return Decision(Skip.TOO_FEW, f"there are fewer than {counted(minimum, 'replayable record')}")
+        eligible = tree.size(top)
+        if counts.are_too_few(tx, eligible):
+            too_few = f"there are fewer than {counted(tx.policy.replay_min_records, 'replayable record')}"
+            return self._guard(tx, Upcoming.REST) or Decision(Skip.TOO_FEW, too_few)
         its_turn = not eligible or tx.state.draws_since_recheck >= rechecks.DRAWS_PER_RECHECK
         recheck = rechecks.first(tx) if its_turn else None
         if recheck and recheck.due <= tx.now:
-            return self._busy(tx) or choosing.recheck(tx, recheck.key)
+            return self._guard(tx, Upcoming.RECHECK) or self._busy(tx) or choosing.recheck(tx, recheck.key)
         if eligible:
-            return self._busy(tx) or choosing.draw(tx, top, self._random)
+            return self._busy(tx) or self._guard(tx, Upcoming.DRAW) or choosing.draw(tx, top, self._random)
         dues = [due for due in (counts.next_due(tx), recheck and recheck.due) if due]
-        return Decision(Skip.NOTHING_ELIGIBLE, "no record is eligible", min(dues, default=None))
+        rest = Decision(Skip.NOTHING_ELIGIBLE, "no record is eligible", min(dues, default=None))
+        return self._guard(tx, Upcoming.REST) or rest
+
+    def _guard(self, tx: Transaction, upcoming: Upcoming) -> Order | Decision | None:
+        """What has to come before `upcoming`, or in its place."""
+        if not tx.policy.guards:
+            return None
+        last = rounds.latest(tx)
+        found = harm.found(tx, last, at_rest=False)
+        owed = None if found else spells.step_owed(tx, upcoming, last)
+        if upcoming is Upcoming.REST and not (found or owed):
+            found = harm.found(tx, last, at_rest=True)
+        if found and last:
+            return self._busy(tx) or guarding.stop(tx, last, found) or _held(tx, tx.state.paused or 0)
+        if owed:
+            return self._busy(tx) or (guarding.check(tx, last) if owed is StepKind.CHECK else guarding.save(tx))
+        return None
 
     def _busy(self, tx: Transaction) -> Decision | None:
         if (left := self.watch.busy_for()) is None:
@@ -129,7 +161,7 @@ class Teacher:
         if self._trainer_is_new and not (watch.unreachable or watch.activity.busy):
             self._trainer_is_new = False
             if watch.activity.steps is None:
-                restarts.model_may_have_changed(tx, "the trainer was started anew, and does not count its steps")
+                restarts.note_new_start(tx)
         self._growth, self._last_news = self._poll.growth, (tx.state.last_visit, tx.state.model_changed)
 
     def _still_flying(self, tx: Transaction) -> Step | None:
@@ -141,3 +173,7 @@ class Teacher:
             self.sender.left_in_flight = None
             self.watch.count_refusal(steps.numbered(tx, number))
         return flying
+
+
+def _held(tx: Transaction, seq: int) -> Decision:
+    return Decision(Skip.HELD, journal.describe_hold(journal.event(tx, seq)))

@@ -1,9 +1,10 @@
 """The tick: mirror, settle, decide, and send what was decided."""
 
 import os
+import threading
 from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from ..curation.expiry import Expirer, Keeping
 from ..db import journal, skips
@@ -15,8 +16,10 @@ from ..errors import StoreError, describe
 from ..ingest.follower import Follower, Poll
 from ..rules.steps import Skip
 from ..times import show_time
+from . import mailbox, requests, serving
 from .choosing import Order
 from .decisions import Decision
+from .requests import NotYetError, Request
 from .teacher import Replaying, Teacher
 
 
@@ -37,6 +40,7 @@ class Replayer:
         self._running_tick: object | None = None
         self._tick_last_seen: object | None = None
         self._stack = ExitStack()
+        self._turn = threading.RLock()  # a trainer gets one call at a time, from ticks and from requests
 
     @property
     def caught_up(self) -> bool:
@@ -71,7 +75,8 @@ class Replayer:
         """Never raises: an error is a decision too, and the next tick runs."""
         self._running_tick = object()
         try:
-            decision = self._teach(self._teacher) if self._teacher else self._mirror()
+            with self._turn:
+                decision = self._teach(self._teacher) if self._teacher else self._mirror()
             self._expire(decision)
             return decision
         except Exception as error:
@@ -85,13 +90,20 @@ class Replayer:
     def finish(self) -> bool:
         """A tick that only sees the last replay through. Returns whether to call it again."""
         assert self._teacher
-        self._teacher.observe()
-        with self.db.write() as tx:
-            self._beat(tx)
-            rest = self._teacher.finish(tx)
-        if isinstance(rest, Order):
-            self._teacher.sender.send(rest)
+        with self._turn:
+            self._teacher.observe()
+            with self.db.write() as tx:
+                self._beat(tx)
+                rest = self._teacher.finish(tx)
+            if isinstance(rest, Order):
+                self._teacher.sender.send(rest)
         return bool(rest)
+
+    def serve(self, request: Request, actor: str) -> Any:
+        """Any thread may call it. Raises NotYetError."""
+        assert self._teacher
+        with self._turn:
+            return serving.serve(self.db, self._teacher, request, actor)
 
     def mirror_if_stuck(self) -> None:
         """For another thread. Mirrors if the tick that ran at the last call still does, as when a trainer hangs."""
@@ -111,7 +123,16 @@ class Replayer:
         with self.db.write() as tx:
             return self._skip(tx, Decision(Skip.DISABLED, "replay is off" + (f"; {behind}" if behind else "")))
 
+    def _reply_to(self, mail: bytes) -> bytes | None:
+        try:
+            return requests.encode_result(self.serve(*requests.decode(mail)))
+        except NotYetError:
+            return None
+        except Exception as error:
+            return requests.encode_error(error)
+
     def _teach(self, teacher: Teacher) -> Decision:
+        mailbox.serve(self.db.locks, self._reply_to)
         teacher.observe()
         with self.db.write() as tx:
             decided = teacher.decide(tx)

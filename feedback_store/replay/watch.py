@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 from ..errors import TrainerStuckError, describe
 from ..pool.steps import Step
@@ -55,6 +56,11 @@ class TrainerWatch:
                 self._steps += 1
                 return self._steps
         return None
+
+    def look_after_checks(self) -> None:
+        """Others may have trained meanwhile. That the trainer has been busy, though, was our doing."""
+        with suppress(Exception):  # the next look reports it
+            self.activity = replace(self._trainer.activity(), busy=False)
 
     def saw_work(self) -> None:
         self._last_work, self._working = self._clock.monotonic(), True

@@ -14,6 +14,7 @@ from ..times import HOUR
 from .strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 
 MAX_ANCHORS = 16
+TRAINER_SETTINGS = ("trainer", "trainer_name", "trainer_url", "trainer_path", "model")
 _BUILT_IN_TRAINERS = ("file", "trainfer", "local")
 
 
@@ -74,6 +75,7 @@ class PolicySettings(BaseModel):
     replay_gap_h: Annotated[Number, Field(gt=0, le=1e6)] = 24
     replay_retest_h: Annotated[Number, Field(ge=0, le=1e6)] = 0
     replay_anchors: Annotated[Whole, Field(ge=0, le=MAX_ANCHORS)] = 2
+    replay_max_drop: Annotated[Number, Field(ge=0, le=1)] = 0.2
     seed: Whole | None = None
 
 
@@ -82,6 +84,8 @@ class Policy(PolicySettings):
 
     trainer_can_test: bool = False
     trainer_can_anchor: bool = False
+    trainer_can_answer: bool = False
+    trainer_can_restore: bool = False
 
     @property
     def counted_as(self) -> str:
@@ -110,6 +114,11 @@ class Policy(PolicySettings):
         return self.replay_anchors if self.trainer_can_anchor else 0
 
     @property
+    def guards(self) -> bool:
+        """Whether there are spells, with whichever of checks and restore points the trainer allows."""
+        return self.replay_max_drop < 1 and (self.trainer_can_answer or self.trainer_can_restore)
+
+    @property
     def is_trainfer(self) -> bool:
         return self.trainer == "trainfer"
 
@@ -122,5 +131,5 @@ class Policy(PolicySettings):
             changes = {"trainer": "trainfer"} | changes
         if changes.get("trainer", self.trainer) != self.trainer:
             # Another trainer must not inherit this one's counts or output.
-            changes = dict.fromkeys(("trainer_name", "trainer_url", "trainer_path", "model")) | changes
+            changes = dict.fromkeys(TRAINER_SETTINGS[1:]) | changes
         return self.model_copy(update=changes)

@@ -7,24 +7,28 @@ class StepKind(StrEnum):
     REPLAY = "replay"
     TEST = "test"
     ANCHOR = "anchor"
+    CHECK = "check"  # a round of them
+    SAVE = "save"
+    RESTORE = "restore"
 
     @property
     def trains(self) -> bool:
-        return self is not StepKind.TEST
+        """Whether it changes the model."""
+        return self in (StepKind.REPLAY, StepKind.ANCHOR, StepKind.RESTORE)
 
     @property
     def outcome(self) -> str:
         """Its name as a decision, and in the audit."""
-        return f"{self}ed"
+        return f"{self.removesuffix('e')}ed"
 
     @property
     def noun(self) -> str:
-        return "anchor step" if self is StepKind.ANCHOR else self.value
+        return _NOUNS.get(self, self.value)
 
     @property
     def states(self) -> list["StepState"]:
-        others = _TEST_ONLY if self.trains else _TRAINING_ONLY
-        return [state for state in StepState if state not in others]
+        successes = _SUCCESSES.get(self, (StepState.DONE,))
+        return [StepState.RESERVED, *successes, StepState.FAILED, StepState.REFUSED, StepState.UNKNOWN]
 
 
 class StepState(StrEnum):
@@ -33,6 +37,7 @@ class StepState(StrEnum):
     TRAINED = "trained"
     REMEMBERED = "remembered"
     FORGOTTEN = "forgotten"
+    DONE = "done"
     FAILED = "failed"
     REFUSED = "refused"
     UNKNOWN = "unknown"
@@ -46,8 +51,12 @@ class Cause(StrEnum):
 
 
 BROKEN = (StepState.FAILED, StepState.UNKNOWN)
-_TRAINING_ONLY = (StepState.ENQUEUED, StepState.TRAINED)
-_TEST_ONLY = (StepState.REMEMBERED, StepState.FORGOTTEN)
+_NOUNS = {StepKind.ANCHOR: "anchor step", StepKind.CHECK: "check run"}
+_SUCCESSES = {
+    StepKind.REPLAY: (StepState.ENQUEUED, StepState.TRAINED),
+    StepKind.ANCHOR: (StepState.ENQUEUED, StepState.TRAINED),
+    StepKind.TEST: (StepState.REMEMBERED, StepState.FORGOTTEN),
+}
 
 
 class Skip(StrEnum):

@@ -55,6 +55,10 @@ class ChatEncoder:
         stops = self.stop_tokens
         return str(self._tokenizer.decode([token for token in ids if token not in stops]))
 
+    def shows_reasoning(self, response: str) -> bool:
+        opening = self._render(self._question("?", ()), add_generation_prompt=True)
+        return opening.rstrip().endswith(_THINK) or response.lstrip().startswith(_THINK)
+
     def _question(self, prompt: str, history: Sequence[Turn]) -> list[dict[str, str]]:
         turns = [*history, Turn(role="user", content=prompt)]
         return [{name: self._hide_special_tokens(str(text)) for name, text in turn.items()} for turn in turns]

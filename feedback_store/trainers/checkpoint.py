@@ -2,7 +2,7 @@
 
 A save commits with one rename. The optimizer's state goes first, to a file named for its step. The weights then replace
 the old ones, and their header holds that step, the KTO baseline and the adapter's name. So the weights on disk always
-name the optimizer file that belongs to them, and that file is always whole.
+name the optimizer file that belongs to them, and that file is always whole. A restore point is one file with both.
 """
 
 import fcntl
@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import safetensors.torch
 import torch
@@ -23,8 +24,11 @@ from feedback_store.errors import TrainerError, describe
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
 OPTIMIZER_FILE = "optimizer-{step}.safetensors"
+POINT_FILE = "point-{name}.safetensors"
 PARTIAL_FILE = ".feedback-store.partial"
 HEADER_KEY = "feedback_store"
+_PARTS = ("weights", "optimizer")
+_UNREADABLE = (OSError, SafetensorError, ValueError, KeyError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class AdapterFolder:
                     optimizer=safetensors.torch.load(self._optimizer_path(progress["step"]).read_bytes()),
                     name=progress.get("name"),
                 )
-        except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        except _UNREADABLE as error:
             raise TrainerError(f"cannot read the adapter in {self.path}: {describe(error)}") from error
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -82,16 +86,40 @@ class AdapterFolder:
         except (OSError, SafetensorError) as error:
             raise TrainerError(f"cannot save the adapter in {self.path}: {describe(error)}") from error
 
+    def save_point(self, name: str, checkpoint: Checkpoint) -> None:
+        tensors = {f"{part}/{key}": value for part in _PARTS for key, value in getattr(checkpoint, part).items()}
+        content = safetensors.torch.save(tensors, {HEADER_KEY: _progress(checkpoint)})
+        try:
+            with self._locked() as folder:
+                try:
+                    self._replace(self._point_path(name), content)
+                finally:
+                    (self.path / PARTIAL_FILE).unlink(missing_ok=True)
+                os.fsync(folder)
+        except OSError as error:
+            raise TrainerError(f"cannot save a restore point in {self.path}: {describe(error)}") from error
+
+    def load_point(self, name: str) -> Checkpoint:
+        """It has no `config`, which never changes."""
+        path = self._point_path(name)
+        try:
+            with safe_open(path, framework="pt") as file:
+                progress = json.loads(file.metadata()[HEADER_KEY])
+            parts: dict[str, Any] = {part: {} for part in _PARTS}
+            for key, value in safetensors.torch.load(path.read_bytes()).items():
+                part, _, own_key = key.partition("/")
+                parts[part][own_key] = value
+            return Checkpoint(config={}, **progress, **parts)
+        except _UNREADABLE as error:
+            raise TrainerError(f"cannot read the restore point {path}: {describe(error)}") from error
+
     def _write(self, checkpoint: Checkpoint, folder: int, *, first: bool) -> None:
         self._replace(self._optimizer_path(checkpoint.step), safetensors.torch.save(checkpoint.optimizer))
         if first:
             self.path.chmod(0o700)
             self._replace(self.path / CONFIG_FILE, json.dumps(checkpoint.config, indent=2, default=sorted).encode())
         os.fsync(folder)
-        progress = json.dumps(
-            {"step": checkpoint.step, "kto_baseline": checkpoint.kto_baseline, "name": checkpoint.name}
-        )
-        header = {"format": "pt", HEADER_KEY: progress}
+        header = {"format": "pt", HEADER_KEY: _progress(checkpoint)}
         self._replace(self.path / WEIGHTS_FILE, safetensors.torch.save(checkpoint.weights, header))
 
     def _replace(self, path: Path, content: bytes) -> None:
@@ -124,6 +152,9 @@ class AdapterFolder:
     def _optimizer_path(self, step: int) -> Path:
         return self.path / OPTIMIZER_FILE.format(step=step)
 
+    def _point_path(self, name: str) -> Path:
+        return self.path / POINT_FILE.format(name=quote(name, safe=""))
+
     @contextmanager
     def _locked(self) -> Iterator[int]:
         folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
@@ -132,3 +163,7 @@ class AdapterFolder:
             yield folder
         finally:
             os.close(folder)
+
+
+def _progress(checkpoint: Checkpoint) -> str:
+    return json.dumps({"step": checkpoint.step, "kto_baseline": checkpoint.kto_baseline, "name": checkpoint.name})

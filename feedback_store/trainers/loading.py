@@ -2,12 +2,17 @@
 
 import pkgutil
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from ..config import Settings
 from ..errors import FeedbackStoreError, TrainerError, UsageError, describe
 from ..rules.policy import Policy
 from .protocol import Trainer
+
+_BUILT_IN = {"file": "file:FileTrainer", "trainfer": "trainfer:TrainferTrainer", "local": "local:LocalTrainer"}
 
 
 def output_path(policy: Policy, store: Path) -> Path:
@@ -15,28 +20,33 @@ def output_path(policy: Policy, store: Path) -> Path:
 
 
 def load_trainer(policy: Policy, settings: Settings) -> Trainer:
-    # Each import is here because httpx and torch are slow to load.
-    if policy.trainer == "file":
-        from .file import FileTrainer
+    if policy.trainer == "trainfer" and policy.trainer_url is None:
+        raise UsageError("the trainfer trainer needs --trainer-url, such as http://127.0.0.1:8000")
+    if policy.trainer == "local" and policy.model is None:
+        raise UsageError("the local trainer needs --model: a name on the Hugging Face hub, or a folder")
+    make, path = trainer_class(policy), output_path(policy, settings.db)
+    arguments = {
+        "file": (path,),
+        "trainfer": (policy.trainer_url, settings.trainer_timeout_s),
+        "local": (policy.model, path),
+    }
+    if policy.trainer in arguments:
+        return make(*arguments[policy.trainer])
+    with _users_own(policy.trainer):
+        return require_trainer(make(), policy.trainer)
 
-        return FileTrainer(output_path(policy, settings.db))
-    if policy.trainer == "trainfer":
-        if policy.trainer_url is None:
-            raise UsageError("the trainfer trainer needs --trainer-url, such as http://127.0.0.1:8000")
-        from .trainfer import TrainferTrainer
 
-        return TrainferTrainer(policy.trainer_url, settings.trainer_timeout_s)
-    if policy.trainer == "local":
-        if policy.model is None:
-            raise UsageError("the local trainer needs --model: a name on the Hugging Face hub, or a folder")
-        try:
-            from .local import LocalTrainer
-        except ModuleNotFoundError as error:
-            raise TrainerError(
-                f"the local trainer needs {error.name}: run `pip install '.[local]'` in the feedback-store checkout"
-            ) from error
-        return LocalTrainer(policy.model, output_path(policy, settings.db))
-    return _users_own(policy.trainer)
+def trainer_class(policy: Policy) -> Callable[..., Trainer]:
+    """It is imported only now, because httpx and torch are slow to load."""
+    if policy.trainer not in _BUILT_IN:
+        with _users_own(policy.trainer):
+            return cast(Callable[..., Trainer], pkgutil.resolve_name(policy.trainer))
+    try:
+        return cast(Callable[..., Trainer], pkgutil.resolve_name(f"{__package__}.{_BUILT_IN[policy.trainer]}"))
+    except ModuleNotFoundError as error:
+        raise TrainerError(
+            f"the local trainer needs {error.name}: run `pip install '.[local]'` in the feedback-store checkout"
+        ) from error
 
 
 def require_trainer(candidate: object, name: str) -> Trainer:
@@ -45,12 +55,13 @@ def require_trainer(candidate: object, name: str) -> Trainer:
     return candidate
 
 
-def _users_own(name: str) -> Trainer:
+@contextmanager
+def _users_own(name: str) -> Iterator[None]:
     # A console script, unlike `python`, does not look for modules in the working directory.
     here = str(Path.cwd())
     sys.path.append(here)
     try:
-        return require_trainer(pkgutil.resolve_name(name)(), name)
+        yield
     except FeedbackStoreError:
         raise
     except Exception as error:

@@ -12,7 +12,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
 
-from feedback_store.errors import SampleTooLongError, TrainerError, describe
+from feedback_store.errors import RestoreFailedError, SampleTooLongError, TrainerError, describe
 from feedback_store.trainers.chat_tokens import ChatEncoder, Exchange
 from feedback_store.trainers.checkpoint import AdapterFolder, Checkpoint
 from feedback_store.trainers.objectives import Sample, anchor_loss, hindsight_loss, kto_loss, weighted_sft_loss
@@ -24,6 +24,7 @@ LORA_LAYERS = ("q_proj", "v_proj", "up_proj", "down_proj")
 MAX_GRADIENT_NORM = 1.0
 ANCHOR_TOKENS = 28
 ANSWER_TOKENS = 256
+REASONING_TOKENS = 1024
 
 
 class LocalTrainer:
@@ -64,6 +65,7 @@ class LocalTrainer:
         # These share the parameters' memory, so they stay current. Left to decide on embeddings, PEFT asks the hub.
         self._weights = get_peft_model_state_dict(self._model, save_embedding_layers=False)
         self._optimizer = torch.optim.AdamW(self._parameters, lr=learning_rate, fused=True)
+        self._reasons = False
         self._name = saved.name if saved else uuid.uuid4().hex
         if saved:
             with _as_trainer_error(f"the adapter in {adapter_dir} does not fit {name}"):
@@ -91,8 +93,37 @@ class LocalTrainer:
     def answer(self, prompt: str, /) -> str:
         return self.answer_all([prompt], ANSWER_TOKENS)[0]
 
+    def answer_untrained(self, prompt: str, /) -> str:
+        with self._model.disable_adapter():
+            return self.answer(prompt)
+
     def answer_all(self, prompts: Sequence[str], tokens: int, /) -> list[str]:
-        """Greedy responses of at most that many tokens, made in one batch."""
+        """Greedy responses of at most that many tokens, made in one batch. Reasoning gets room of its own."""
+        responses = self._generate(prompts, tokens + (REASONING_TOKENS if self._reasons else 0))
+        if not self._reasons and any(map(self._encoder.shows_reasoning, responses)):
+            self._reasons = True
+            return self.answer_all(prompts, tokens)
+        return responses
+
+    def log_likelihood(self, prompt: str, response: str, /) -> float:
+        """The mean log-probability of the response's tokens."""
+        with _as_trainer_error("cannot score"), torch.no_grad():
+            return self._policy({"prompt": prompt}, response).item()
+
+    def save(self, name: str, /) -> None:
+        self._folder.save_point(name, self._saved)
+
+    def restore(self, name: str, /) -> None:
+        """It counts as a step, so that the count never falls."""
+        try:
+            point = self._folder.load_point(name)
+            self._restore(point)
+            self._save(self._saved.step + 1, point.kto_baseline)
+        except Exception as error:
+            self._restore(self._saved)
+            raise RestoreFailedError(_one_line(error)) from error
+
+    def _generate(self, prompts: Sequence[str], tokens: int) -> list[str]:
         with _as_trainer_error("cannot answer"):
             given, rooms = zip(*map(self._encoder.encode_prompt, prompts), strict=True)
             stops, width = self._encoder.stop_tokens, max(map(len, given))
@@ -108,11 +139,6 @@ class LocalTrainer:
             )
             made = self._model.generate(input_ids=ids, attention_mask=mask, generation_config=greedy)  # type: ignore[no-untyped-call]
         return [self._encoder.decode(row) for row in made[:, width:].tolist()]
-
-    def log_likelihood(self, prompt: str, response: str, /) -> float:
-        """The mean log-probability of the response's tokens."""
-        with _as_trainer_error("cannot score"), torch.no_grad():
-            return self._policy({"prompt": prompt}, response).item()
 
     def _step(self, loss_and_baseline: Callable[[], tuple[torch.Tensor, float]]) -> Outcome:
         try:
@@ -158,7 +184,7 @@ class LocalTrainer:
         starts = [Exchange(exchange.prompt, exchange.response[:ANCHOR_TOKENS]) for exchange in whole]
         with torch.no_grad(), self._model.disable_adapter():
             reference, _ = self._response_logits(starts)
-        return anchor_loss(self._response_logits(starts)[0], reference)
+        return anchor_loss(self._response_logits(starts)[0], reference, [len(start.response) for start in starts])
 
     def _response_logits(self, exchanges: Sequence[Exchange]) -> tuple[torch.Tensor, torch.Tensor]:
         """The logits that predict each response token, and those tokens, one response after another."""

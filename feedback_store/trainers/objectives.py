@@ -53,8 +53,12 @@ def kto_loss(
     return torch.stack(losses).mean(), KTO_BASELINE_DECAY * baseline + (1 - KTO_BASELINE_DECAY) * mean_log_ratio
 
 
-def anchor_loss(logits: torch.Tensor, reference_logits: torch.Tensor) -> torch.Tensor:
-    """KL(reference || model), as a mean over positions."""
-    return torch.nn.functional.kl_div(
-        logits.log_softmax(-1), reference_logits.log_softmax(-1), reduction="batchmean", log_target=True
-    )
+def anchor_loss(logits: torch.Tensor, reference_logits: torch.Tensor, lengths: list[int]) -> torch.Tensor:
+    """KL(reference || model), for responses of these lengths, one after another.
+
+    A correction mostly teaches how to begin an answer, so the first token counts as much as all positions together.
+    """
+    divergence = torch.nn.functional.kl_div(
+        logits.log_softmax(-1), reference_logits.log_softmax(-1), reduction="none", log_target=True
+    ).sum(-1)
+    return torch.stack([own[0] + own.mean() for own in torch.split(divergence, lengths)]).mean()

@@ -1,5 +1,6 @@
 """What the scheduler needs of a trainer. It makes one call at a time, never inside a transaction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeGuard, TypeVar, runtime_checkable
 
@@ -74,7 +75,7 @@ class Scorer(Protocol):
 
 @runtime_checkable
 class Answerer(Protocol):
-    """Optional, for tests where there is no `score`."""
+    """Optional, for checks and `ask`, and for tests where there is no `score`."""
 
     def answer(self, prompt: str, /) -> str:
         """The model's greedy response. It may begin with reasoning."""
@@ -86,6 +87,33 @@ class BriefAnswerer(Protocol):
 
     def answer_briefly(self, prompt: str, tokens: int, /) -> str:
         """As `answer`, but it may stop once the answer, without its reasoning, has that many tokens."""
+
+
+@runtime_checkable
+class BatchAnswerer(Protocol):
+    """Optional beside `answer`, to run many checks at once."""
+
+    def answer_all(self, prompts: Sequence[str], tokens: int, /) -> Sequence[str]:
+        """As `answer_briefly`, for each prompt in order."""
+
+
+@runtime_checkable
+class BaseAnswerer(Protocol):
+    """Optional, for `ask --base`."""
+
+    def answer_untrained(self, prompt: str, /) -> str:
+        """The reference model's greedy response."""
+
+
+@runtime_checkable
+class Restorer(Protocol):
+    """Optional, for restore points. Both methods return once the work is done."""
+
+    def save(self, name: str, /) -> None:
+        """Keep the model as it is under this name, in place of whatever the name had."""
+
+    def restore(self, name: str, /) -> None:
+        """Make the model what it was when that name was last saved."""
 
 
 @runtime_checkable

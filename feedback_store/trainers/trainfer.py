@@ -7,7 +7,14 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
-from ..errors import SampleTooLongError, TrainerError, TrainerStuckError, TrainerUnavailableError, describe
+from ..errors import (
+    RestoreFailedError,
+    SampleTooLongError,
+    TrainerError,
+    TrainerStuckError,
+    TrainerUnavailableError,
+    describe,
+)
 from ..lines import OUR_REQUESTS
 from .http import Client, NeverSentError
 from .protocol import Activity, Outcome, Replay
@@ -52,6 +59,10 @@ class _Score(BaseModel):
 class _Chat(BaseModel):
     content: str | None = Field(validation_alias=AliasPath("choices", 0, "message", "content"))
     reasoning: str | None = Field(None, validation_alias=AliasPath("choices", 0, "message", "reasoning_content"))
+
+
+class _Snapshot(BaseModel):
+    result: dict[str, Any] | None  # a failure is null here, and still answers 200
 
 
 class _Failure(BaseModel):
@@ -129,6 +140,14 @@ class TrainferTrainer:
             self._reasons = True
             return self.answer_briefly(prompt, tokens)
         return chat.content or ""
+
+    def save(self, name: str) -> None:
+        if self._post("/v1/state/snapshot/save", {"name": name}, _Snapshot).result is None:
+            raise TrainerError(f"Trainfer could not save the snapshot {name}: see its output, and its free disk space")
+
+    def restore(self, name: str) -> None:
+        if self._post("/v1/state/snapshot/load", {"name": name}, _Snapshot).result is None:
+            raise RestoreFailedError(f"Trainfer could not load the snapshot {name}: see its output")
 
     def _submit(self, batch: dict[str, Any]) -> Outcome:
         try:

@@ -34,17 +34,12 @@ class _StatusCollector(Collector):
             _from_zero(StepKind.TEST.states, status.tests),
             _from_zero(StepKind.ANCHOR.states, status.anchors),
         )
-        for kind, name, meaning, label, totals in (
-            (GaugeMetricFamily, "records", "Feedback records.", "status", status.by_status),
-            (GaugeMetricFamily, "replays", "Replays, with any trainer.", "state", status.replays),
-            (GaugeMetricFamily, "tests", "Tests of corrections.", "state", tests),
-            (GaugeMetricFamily, "anchors", "Anchor steps.", "state", anchors),
-            (CounterMetricFamily, "ticks", "Ticks of the scheduler.", "outcome", ticks),
-        ):
-            family = kind(_PREFIX + name, meaning, labels=[label])
-            for word, total in totals.items():
-                family.add_metric([word], total)
-            yield family
+        yield _gauge("records", "Feedback records.", "status", status.by_status)
+        yield _gauge("replays", "Replays, with any trainer.", "state", status.replays)
+        yield _gauge("tests", "Tests of corrections.", "state", tests)
+        yield _gauge("anchors", "Anchor steps.", "state", anchors)
+        yield _family(CounterMetricFamily, "ticks", "Ticks of the scheduler.", "outcome", ticks)
+        yield from _progress(status)
         for name, meaning, value in (
             ("unmirrored_bytes", "Bytes of the log that are not yet mirrored.", status.waiting_bytes),
             ("log_gaps", "Times that a part of a log was gone before it was mirrored.", status.gaps),
@@ -55,3 +50,27 @@ class _StatusCollector(Collector):
             ("healthy", "0 if a scheduler should be ticking and is not, or its log has never existed.", status.healthy),
         ):
             yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+
+
+def _progress(status: Status) -> Iterator[Metric]:
+    """Whether replay is helping. What has not been measured is left out, as 0 would be a result."""
+    if corrections := status.corrections:
+        yield _gauge("corrections", "Corrections that stand, by how teaching them goes.", "state", vars(corrections))
+    if checks := status.checks:
+        results = {"passed": checks.passed, "failed": checks.total - checks.passed}
+        yield _gauge("checks", "Checks, in their latest round.", "result", results)
+        change = {"our_steps": checks.by_our_steps, "others": checks.by_others}
+        yield _gauge("checks_change", "The change in checks passed since their first run.", "cause", change)
+
+
+def _gauge(name: str, meaning: str, label: str, totals: dict[str, int]) -> Metric:
+    return _family(GaugeMetricFamily, name, meaning, label, totals)
+
+
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily], name: str, meaning: str, label: str, totals: dict[str, int]
+) -> Metric:
+    family = kind(_PREFIX + name, meaning, labels=[label])
+    for word, total in totals.items():
+        family.add_metric([word], total)
+    return family

@@ -1,4 +1,4 @@
-"""Reason codes, claims on questions, and steps of any kind. feedback_store/db/schema.py explains each column.
+"""Reason codes, claims on questions, steps of any kind, and checks. feedback_store/db/schema.py explains each column.
 
 It moves the facts. The records are derived again, and the views made, when the store is next opened.
 """
@@ -53,6 +53,7 @@ CREATE TABLE fs_draws (
     probability REAL,
     pool_size INTEGER,
     follows INTEGER,
+    actor TEXT,
     state TEXT NOT NULL,
     answered INTEGER,
     settled INTEGER,
@@ -157,12 +158,71 @@ CREATE TABLE fs_sightings (
     time REAL,
     down INTEGER NOT NULL,
     steps_fell INTEGER NOT NULL,
-    doubted_at REAL
+    doubted_at REAL,
+    owed INTEGER NOT NULL DEFAULT 0
 ) STRICT, WITHOUT ROWID;
 INSERT INTO fs_sightings (trainer, steps, time, down, steps_fell, doubted_at)
 SELECT coalesce(json_extract(policy_json, '$.trainer_name'), json_extract(policy_json, '$.trainer')),
     trainer_steps, last_tick, trainer_down, 0, (SELECT max(time) FROM fs_journal WHERE action = 'trainer_restarted')
 FROM fs_state WHERE policy_json IS NOT NULL;
+
+CREATE TABLE fs_checks (
+    id TEXT NOT NULL PRIMARY KEY,
+    prompt TEXT NOT NULL,
+    expect TEXT NOT NULL,
+    added INTEGER,
+    removed INTEGER
+) STRICT;
+CREATE TABLE fs_answers (
+    id INTEGER NOT NULL PRIMARY KEY,
+    round INTEGER NOT NULL,
+    time REAL NOT NULL,
+    check_id TEXT NOT NULL,
+    passed INTEGER NOT NULL,
+    answer TEXT NOT NULL
+) STRICT;
+CREATE INDEX fs_answers_round ON fs_answers (round);
+CREATE INDEX fs_answers_kept ON fs_answers (time) WHERE answer != 'erased';
+CREATE TABLE fs_rounds (
+    number INTEGER NOT NULL PRIMARY KEY,
+    seq INTEGER NOT NULL,
+    trainer TEXT NOT NULL,
+    weights TEXT,
+    time REAL NOT NULL,
+    seconds REAL NOT NULL,
+    paused INTEGER,
+    changes TEXT NOT NULL,
+    report TEXT NOT NULL
+) STRICT;
+CREATE INDEX fs_rounds_trainer ON fs_rounds (trainer);
+CREATE TABLE fs_spells (
+    id INTEGER NOT NULL PRIMARY KEY,
+    trainer TEXT NOT NULL,
+    steps_before INTEGER NOT NULL,
+    began REAL NOT NULL,
+    ended REAL,
+    changes TEXT NOT NULL
+) STRICT;
+CREATE TABLE fs_changes (
+    trainer TEXT NOT NULL PRIMARY KEY,
+    replays INTEGER NOT NULL,
+    anchors INTEGER NOT NULL,
+    counted INTEGER NOT NULL,
+    logged INTEGER NOT NULL,
+    restarts INTEGER NOT NULL,
+    replacements INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE TABLE fs_points (
+    number INTEGER NOT NULL PRIMARY KEY,
+    seq INTEGER NOT NULL,
+    trainer TEXT NOT NULL,
+    weights TEXT,
+    time REAL NOT NULL,
+    name TEXT NOT NULL,
+    round INTEGER,
+    sound INTEGER NOT NULL,
+    changes TEXT NOT NULL
+) STRICT;
 
 CREATE TEMP TABLE old_state AS SELECT * FROM fs_state;
 DROP TABLE fs_state;
