@@ -50,6 +50,10 @@ def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
     return lines.getvalue()
 
 
+def without_formula_guard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
 def _cell(value: Any) -> Any:
     if not isinstance(value, str | bytes):
         return value

@@ -13,6 +13,10 @@ CHAT, TRAIN_STEP, TRAIN_ERROR, EVAL_POINT = "inference", "train_step", "train_er
 OUTCOME_KINDS = (TRAIN_STEP, TRAIN_ERROR)
 OUR_REQUESTS = "feedback-store-"
 """Begins the id of each request that we make. The daemon copies that id into a chat's line."""
+REVISED_IMPORTS = "open-webui:"
+"""Begins an `import_id` whose last part, after a colon, names one revision of a rating."""
+EXPORT_COLUMNS = ("id", "log", "byte_offset", "time", "kind", "objective", "status", "reason")
+"""Those by which a row is known for one of our own exports."""
 ERASED = "erased"
 """What is left of an error or a reason."""
 TEXT_FIELDS = ("prompt", "response", "better_response", "critique")
@@ -38,6 +42,8 @@ class Line(TypedDict, total=False):
     history: Any
     model: Any
     user: Any
+    reason: Any
+    unusable: Any
     import_id: Any
     request_id: Any
     batch_id: Any

@@ -9,7 +9,7 @@ import builtins
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -39,8 +39,8 @@ if TYPE_CHECKING:
     from .history.restore_points import RestorePoint
     from .history.sql import Result
     from .history.status import Status
+    from .importing.importer import Imported
     from .ingest.mirror import Mirrored
-    from .ingest.open_webui import Imported
     from .progress import Progress
     from .replay.access import Access
     from .replay.forecast import Forecast
@@ -89,10 +89,15 @@ class FeedbackStore:
         self._db.close()
 
     def ingest(self, log: PathLike) -> Mirrored:
-        """Mirrors what is new in a log."""
+        """Mirrors what is new in a log. One of our own exports is imported instead."""
         from .ingest import mirror
+        from .ingest.recognise import IsExportError
 
-        return mirror.ingest(self._db, _absolute(log), self._progress)
+        try:
+            return mirror.ingest(self._db, _absolute(log), self._progress)
+        except IsExportError:
+            added = self.import_file(log).added
+            return mirror.Mirrored(str(_absolute(log)), lines=added, feedback=added)
 
     def add_feedback(
         self,
@@ -106,17 +111,36 @@ class FeedbackStore:
         weight: float | None = None,
         response_id: str | None = None,
         time: Moment | None = None,
+        model: str | None = None,
+        user: str | None = None,
     ) -> str:
         """Adds one record and returns its id. Raises UsageError if it could not be replayed."""
         from .ingest import own_log
 
         texts = {"prompt": prompt, "response": response, "better_response": better_response, "critique": critique}
-        return own_log.add(self._db, kind, time, texts | {"value": value, "weight": weight, "response_id": response_id})
+        about = {"value": value, "weight": weight, "response_id": response_id, "model": model, "user": user}
+        return own_log.add(self._db, kind, time, texts | about)
+
+    def import_file(
+        self,
+        file: PathLike,
+        *,
+        columns: Mapping[str, str] | None = None,
+        up: Sequence[str] = (),
+        down: Sequence[str] = (),
+        day_first: bool | None = None,
+        encoding: str | None = None,
+        dry_run: bool = False,
+    ) -> Imported:
+        """Adds the feedback in a file, whose format is known by its content. `columns` names a table's, by field."""
+        from .importing.importer import import_file
+        from .importing.reading import Options
+
+        options = Options(columns or {}, up, down, day_first)
+        return import_file(self._db, _absolute(file), options, encoding, dry_run, self._progress)
 
     def import_open_webui(self, file: PathLike) -> Imported:
-        from .ingest import open_webui
-
-        return open_webui.import_export(self._db, _absolute(file))
+        return self.import_file(file)
 
     def run(
         self,

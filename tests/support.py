@@ -222,3 +222,16 @@ def drain(replayer):
         if decision.outcome not in ("replayed", "tested", "anchored", "checked", "saved", "restored", "busy"):
             return decision
     raise AssertionError("replay did not end")
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def exported(store, format, where=None):
+    counts = store.export(format, "out", where)
+    return [json.loads(line) for line in Path("out").read_text().splitlines()], counts

@@ -31,7 +31,7 @@ Reason = Annotated[str | None, typer.Option(help="Why. Kept in the audit.")]
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Records, such as 1:48213.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every record.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
-TIME_HELP = "A date, an ISO time, or an age such as 90m."
+TIME_HELP = "A date, a time, today, or an age such as 90m."
 
 Options = dict[str, tuple[type, str, str]]  # by name: type, flag, help
 
@@ -78,6 +78,8 @@ FILTER: Options = {
     "until": (str, "--until", "Before this time."),
     "log": (int, "--log", "From the log with this number."),
     "search": (str, "--search", "With all of these words in the prompt, response, correction or critique."),
+    "model": (str, "--model", "On answers of this model."),
+    "user": (str, "--user", "Given by this user."),
 }
 
 
@@ -105,7 +107,10 @@ def command(
     def register(function: Callable[..., None]) -> Callable[..., None]:
         own = dict(inspect.signature(function).parameters)
         del own["store"]
-        filter_options = FILTER if own.pop("where", None) else {}
+        filter_options = {
+            name: option for name, option in FILTER.items() if "where" in own and name not in setting_options
+        }
+        own.pop("where", None)
 
         def invoke(**given: Any) -> None:
             try:

@@ -90,7 +90,7 @@ def list_records(
 
 
 def _summary(row: FeedbackRow) -> tuple[Any, ...]:
-    said = ": ".join(filter(None, (row["value"], row["critique"] or row["better_response"])))
+    said = ": ".join(filter(None, (row["value"], row["better_response"] or row["critique"] or row["rating_reason"])))
     return (
         row["id"],
         show_time(row["time"]),
@@ -124,8 +124,11 @@ def _say_record(record: "Explanation") -> None:
             "chance": f"{record.chance:.3%} of being drawn next",
             "chat": chat
             and f"{row['response_id']}, line {chat['log']}:{chat['byte_offset']}, {show_time(chat['time'])}",
+            "model": row["model"],
+            "user": row["user"],
             "earlier": "\n".join(f"{turn['role']}: {turn['content']}" for turn in record.history),
             **{name: row.get(name) for name in ("prompt", "response", "value", "better_response", "critique")},
+            "rated for": row["rating_reason"],
             "trains as": record.spec and json_line(record.spec),
             "replays": row["replays"],
         }

@@ -80,7 +80,7 @@ def plan(tx: Transaction, where: Filter, selection: Selection, named_lines: list
     found, chosen = Plan(), selection.everything(tx)
     found.exchanges.update(tx.all(_EXCHANGES_OF, keys=chosen))
     with closing(Matcher(where.search)) as matcher:
-        if not (where.kind or where.status or where.value):  # those are true of records only
+        if not where.is_of_records_only:
             _choose_lines(tx, found, where, named_lines, matcher)
         found.records = tx.all(_RECORDS, keys=chosen, exchanges=found.exchanges)
         found.lines.update(tx.all(_CHATS, exchanges=found.exchanges))

@@ -21,6 +21,10 @@ class FeedbackRow(TypedDict):
     reason: str
     replays: int
     weight: float | None
+    model: str | None
+    """The one that was rated."""
+    user: str | None
+    rating_reason: str | None
 
 
 class ReplayRow(TypedDict):

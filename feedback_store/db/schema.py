@@ -239,6 +239,8 @@ records = _table(
     Column("weight", REAL),
     Column("model", Text),
     Column("user", Text),
+    Column("rating_reason", Text),
+    Column("origin", Integer),  # a hash that all revisions of one imported rating share
     _required("turns"),  # before the prompt
     Column("chat", Integer),  # the line that lends it a prompt or a response
     Column("awaits", Integer),  # the link of a chat that may yet arrive and lend them
@@ -262,6 +264,9 @@ records = _table(
     _partial("fs_records_capped", "capped_at", where="capped_at IS NOT NULL"),
     _partial("fs_records_passed", "passed", where="passed IS NOT NULL"),
     _partial("fs_records_awaits", "awaits", where="awaits IS NOT NULL"),
+    _partial("fs_records_model", "model", "time", where="model IS NOT NULL"),
+    _partial("fs_records_user", "user", "time", where="user IS NOT NULL"),
+    _partial("fs_records_origin", "origin", where="origin IS NOT NULL"),
     _partial("fs_records_chat", "chat", where="chat IS NOT NULL"),
 )
 texts = _table(

@@ -30,8 +30,14 @@ class Texts(NamedTuple):
 
 _texts, _key = select_fields(Texts, views.feedback), views.feedback.c.key
 TEXTS_OF = rows(Texts, _texts.where(among(_key, "keys")))
+# The index has no column for the reason of a rating, so that goes with the comment.
+_reason = func.coalesce(views.feedback.c.rating_reason, "")
+_searched = select_fields(
+    Texts, views.feedback, critique=func.coalesce(views.feedback.c.critique, "").concat(" ").concat(_reason)
+)
+_ENTRIES_OF = rows(Texts, _searched.where(among(_key, "keys")))
 _first, _last = parameter("first"), parameter("last")
-_NEXT = rows(Texts, _texts.where(_key.between(_first, _last)).order_by(_key).limit(_RECORDS_PER_COMMIT))
+_NEXT = rows(Texts, _searched.where(_key.between(_first, _last)).order_by(_key).limit(_RECORDS_PER_COMMIT))
 _COUNT = values(int, select(func.count()).where(records.c.id.between(_first, _last)))
 _COVER_ALL = update(schema.logs)
 _COVER = _COVER_ALL.where(schema.logs.c.id == parameter("log"))
@@ -67,11 +73,11 @@ def changing_texts(tx: Transaction, keys: Sequence[int]) -> Iterator[None]:
     tx.state.texts_changed += bool(keys)
     covered = {log.id: log.searchable or -1 for log in logs.every(tx)}
     indexed = [key for key in keys if key <= covered[log_of(key)]]
-    for texts in tx.all(TEXTS_OF, keys=indexed):
+    for texts in tx.all(_ENTRIES_OF, keys=indexed):
         tx.run(_WRITE, fs_search="delete", **_entry(texts))
         tx.state.deleted_words = 1
     yield
-    tx.many(_WRITE, [_entry(texts) for texts in tx.all(TEXTS_OF, keys=indexed)])
+    tx.many(_WRITE, [_entry(texts) for texts in tx.all(_ENTRIES_OF, keys=indexed)])
 
 
 def drop_deleted_words(db: Database) -> bool:

@@ -40,6 +40,13 @@ class Filter:
     until: Moment | None = None
     log: int | None = None
     search: str | None = None
+    model: str | None = None
+    user: str | None = None
+
+    @property
+    def is_of_records_only(self) -> bool:
+        """Whether it asks for something that a chat or another line cannot have."""
+        return any((self.kind, self.status, self.value, self.model, self.user))
 
     def __post_init__(self) -> None:
         if isinstance(self.ids, str | int):
@@ -47,6 +54,9 @@ class Filter:
         for name, choices in (("kind", KIND_FILTERS), ("status", RecordStatus), ("value", Verdict)):
             if (given := getattr(self, name)) is not None:
                 object.__setattr__(self, name, one_of(name, given, choices))
+        for name in ("model", "user"):
+            if (given := getattr(self, name)) is not None and not str(given).strip():
+                raise UsageError(f"{name} is empty, and should be a name or an id")
         if self.log is not None and not 0 < self.log <= MAX_LOG:
             raise UsageError(f"log is {self.log}, and should be a log's number, as in the id 1:48213")
         if self.search is not None and not 0 < len(self.search.strip()) <= MAX_SEARCH_CHARACTERS:
@@ -88,6 +98,8 @@ class _Shape(NamedTuple):
     by_ids: bool
     by_words: bool
     punctuation: int
+    by_names: tuple[str, ...]
+    """Those of `user` and `model` that are given."""
 
 
 class Selection:
@@ -107,18 +119,26 @@ class Selection:
             first, last = (tx.one(end, log=where.log) or 0 for end in _ENDS_OF_LOG)
             since, until = max(since, first), min(until, last + 1)
         match, punctuation = words.query(where.search or "")
+        names = {name: str(given).strip() for name in ("user", "model") if (given := getattr(where, name)) is not None}
         self._parameters: dict[str, Any] = {
             **now,
             "since": since,
             "until": until,
             "log": where.log,
+            **names,
             "match": match,
             **{f"punctuation{number}": text for number, text in enumerate(punctuation)},
             "keys": [find_key(tx, given) for given in where.ids or ()],
         }
         categories = tuple(c for c in CATEGORIES if where.kind in (None, kind_of(c)) and where.value in (None, c))
         self._shape = _Shape(
-            where.status, categories, where.log is not None, where.ids is not None, bool(match), len(punctuation)
+            where.status,
+            categories,
+            where.log is not None,
+            where.ids is not None,
+            bool(match),
+            len(punctuation),
+            tuple(names),
         )
 
     def newest(self, tx: Transaction, limit: int, after: int | None = None) -> list[int]:
@@ -137,6 +157,13 @@ class Selection:
     def everything(self, tx: Transaction) -> list[int]:
         return self.following(tx, -1, -1)
 
+    def of(self, tx: Transaction, keys: list[int]) -> list[int]:
+        """Those of these records that it has."""
+        if self._shape.by_ids:
+            keys = list(set(keys).intersection(self._parameters["keys"]))
+        shape, given = self._shape._replace(by_ids=True), self._parameters | {"keys": keys}
+        return tx.all(_following(shape), **given, after=-1, limit=-1)
+
     def _require_index(self, tx: Transaction) -> None:
         if self._shape.by_words and tx.state.index_resets != self._generation:
             raise StoreError("the store was rebuilt in the middle of this search: run the command again")
@@ -146,6 +173,8 @@ class Selection:
 def _newest(shape: _Shape) -> Query[int]:
     if shape.by_ids:
         index = None
+    elif shape.by_names:
+        index = f"fs_records_{shape.by_names[0]}"
     elif shape.status == RecordStatus.WAITING:
         index = "fs_records_due"
     elif shape.by_log and not shape.status and shape.categories == CATEGORIES:
@@ -173,6 +202,7 @@ def _matching(shape: _Shape, index: str | None) -> AnySelect:
         has_status,
         is_one_of(records.c.category, *shape.categories),
     )
+    found = found.where(*(records.c[name] == parameter(name) for name in shape.by_names))
     if shape.by_log:
         found = found.where(_IN_LOG)
     if shape.by_ids:

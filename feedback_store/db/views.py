@@ -86,7 +86,8 @@ def _feedback() -> str:
     weight,
     fs_records.id AS key,
     model,
-    user
+    user,
+    rating_reason
 FROM fs_records
 LEFT JOIN fs_texts ON fs_texts.id = fs_records.id
 LEFT JOIN fs_items ON fs_items.item = fs_records.item"""

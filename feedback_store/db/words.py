@@ -11,6 +11,12 @@ _STANDS_ALONE = (  # slow to compile, so that is left until a search
     r"[#$+<=>^`|~\u00a2-\u00a9\u00ac-\u00b1\u00d7\u00f7\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
     r"\u20a0-\ud7ff\uf900-\ufaff\U0001f000-\U0003ffff]"
 )
+_BASE_LETTERS = dict(zip("øłđħŧıðæœþ", [*"oldhtid", "ae", "oe", "th"], strict=True))
+# Those letters, then the marks of Latin, Greek and Cyrillic (less the one that makes a short i), Hebrew and Arabic.
+_ACCENTED = (
+    f"[{''.join(_BASE_LETTERS)}\u0300-\u0305\u0307-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]"
+    "|(?<!\u0438)\u0306"
+)
 _TOKENIZER = "unicode61 remove_diacritics 2 categories 'L* N* M* S* Co' tokenchars '#'"  # as the migration has it
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 
@@ -19,7 +25,13 @@ def spaced(text: str | None) -> str | None:
     if text is None:
         return None
     plain = unicodedata.normalize("NFKC", text).casefold().replace("\0", " ").replace("\ufe0f", "")
-    return re.sub(_STANDS_ALONE, r" \g<0> ", plain)
+    return re.sub(_STANDS_ALONE, r" \g<0> ", plain if plain.isascii() else _without_accents(plain))
+
+
+def _without_accents(text: str) -> str:
+    """SQLite removes only those that Unicode can take off a Latin letter."""
+    apart = unicodedata.normalize("NFD", text)
+    return unicodedata.normalize("NFC", re.sub(_ACCENTED, lambda found: _BASE_LETTERS.get(found[0], ""), apart))
 
 
 def query(search: str) -> tuple[str, list[str]]:
@@ -53,11 +65,7 @@ class Matcher:
         if not self._query:
             return True
         # Most texts can be ruled out far sooner than SQLite could index them.
-        letters = (
-            whole.lower()
-            if whole.isascii()
-            else unicodedata.normalize("NFKD", whole.casefold()).encode("ascii", "ignore").decode().lower()
-        )
+        letters = whole.lower() if whole.isascii() else spaced(whole) or ""
         if not all(fragment in letters for fragment in self._fragments):
             return False
         try:

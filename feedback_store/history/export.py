@@ -2,43 +2,43 @@
 
 from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self, TextIO
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from ..db import paths
 from ..db.engine import Database
-from ..db.query import each, values
-from ..db.schema import lines
+from ..db.query import among, each, pairs, values
+from ..db.schema import items, journal, lines, records
 from ..db.selection import Selection, one_of
 from ..db.transaction import Transaction
 from ..errors import UsageError
 from ..files import replacing, same_file
 from ..formats import csv_lines, json_line
 from ..ingest.stored_lines import earlier_turns
-from ..rules.kinds import CORRECTIONS
-from ..rules.statuses import RecordStatus
-from ..times import show_time
+from . import pairing
 from .listing import feedback_rows
+from .shapes import CSV_COLUMNS, SHAPES, LeftOutError, Row
 
-Row = dict[str, Any]
-FORMATS = ("kto", "sft", "dpo", "jsonl", "csv")
+FORMATS = tuple(SHAPES)
+CELL_CHARACTERS = 32_767  # Excel's limit
+TRL_TOKENS = 1024  # its default `max_length`
+_BYTES_PER_TOKEN = 4
 _RECORDS_PER_READ = 500
 _BYTES_PER_READ = 2**22
-_CSV_COLUMNS = (
-    *("id", "log", "byte_offset", "time", "kind", "value", "prompt", "response", "better_response", "critique"),
-    *("weight", "objective", "status", "reason", "replays", "response_id", "history"),
-)
 _keys = each("keys")
 _SIZES = values(int, select(lines.c.size).select_from(_keys.join(lines, lines.c.id == _keys.c.value)))
-
-
-class _LeftOutError(Exception):
-    pass
+_EXCLUSIONS = pairs(
+    select(
+        records.c.id, func.printf("excluded by %s", journal.c.actor).concat(func.coalesce(": " + journal.c.reason, ""))
+    )
+    .select_from(records.join(items, items.c.item == records.c.item).join(journal, journal.c.seq == items.c.exclusion))
+    .where(among(records.c.id, "keys"))
+)
 
 
 @dataclass
@@ -53,18 +53,20 @@ class Export:
     """By reason."""
     labels: Counter[str] = field(default_factory=Counter)
     """For `kto`: how many are `up` and `down`."""
+    too_long: int = 0
+    """Rows that are written whole, but that a spreadsheet would cut or, going by their size, TRL would by default."""
 
     def __post_init__(self) -> None:
         self.format = one_of("format", self.format, FORMATS)
 
     def __iter__(self) -> Iterator[str]:
         if self.format == "csv":
-            yield "\ufeff" + csv_lines([_CSV_COLUMNS])  # without the mark, Excel does not read UTF-8
+            yield "\ufeff" + csv_lines([CSV_COLUMNS])  # without the mark, Excel does not read UTF-8
         for rows in self._reads():
             shaped = list(self._shape(rows))
             self.written += len(shaped)
             if self.format == "csv":
-                yield csv_lines([[row[name] for name in _CSV_COLUMNS] for row in shaped])
+                yield csv_lines([[row[name] for name in CSV_COLUMNS] for row in shaped])
             elif shaped:
                 yield "".join(f"{json_line(row)}\n" for row in shaped)
 
@@ -91,19 +93,35 @@ class Export:
                 if not keys:
                     return
                 keys = _first_that_fit(tx, keys)
-                rows, turns = feedback_rows(tx, keys), earlier_turns(tx, keys)
-            yield [{**row, "history": turns.get(key, [])} for key, row in zip(keys, rows, strict=True)]
+                rows, more = feedback_rows(tx, keys), self._beyond_the_view(tx, keys)
+            yield [{**row, **more[key]} for key, row in zip(keys, rows, strict=True)]
             last = keys[-1]
+
+    def _beyond_the_view(self, tx: Transaction, keys: list[int]) -> dict[int, Row]:
+        shape, turns = SHAPES[self.format], earlier_turns(tx, keys)
+        exclusions = {} if shape.for_training else dict(tx.all(_EXCLUSIONS, keys=keys))
+        more: dict[int, Row] = {key: {"history": turns.get(key, []), "exclusion": exclusions.get(key)} for key in keys}
+        for key, response in pairing.opposites(tx, self._selection, keys).items() if shape.pairs else ():
+            more[key]["opposite"] = response
+        return more
 
     def _shape(self, rows: list[Row]) -> Iterator[Row]:
         for row in rows:
             try:
-                yield _SHAPES[self.format](row)
-            except _LeftOutError as why:
+                shaped = SHAPES[self.format].row(row)
+            except LeftOutError as why:
                 self.left_out[str(why)] += 1
-            else:
-                if self.format == "kto":
-                    self.labels[row["value"]] += 1
+                continue
+            if self.format == "kto":
+                self.labels[row["value"]] += 1
+            if shaped:
+                self.too_long += self._is_too_long(shaped)
+                yield shaped
+
+    def _is_too_long(self, row: Row) -> bool:
+        if self.format == "csv":
+            return _longest_cell(row) > CELL_CHARACTERS
+        return self.format in ("kto", "sft", "dpo") and _longest_example(row) > TRL_TOKENS * _BYTES_PER_TOKEN
 
 
 def _first_that_fit(tx: Transaction, keys: list[int]) -> list[int]:
@@ -111,46 +129,16 @@ def _first_that_fit(tx: Transaction, keys: list[int]) -> list[int]:
     return keys[: max(bisect(list(accumulate(sizes)), _BYTES_PER_READ), 1)]
 
 
-def _table_row(row: Row) -> Row:
-    return row | {"time": show_time(row["time"]), "history": json_line(row["history"]) if row["history"] else None}
+def _longest_cell(row: Row) -> int:
+    return max(len(cell) for cell in row.values() if isinstance(cell, str))
 
 
-def _prompt(row: Row) -> Row:
-    # A record that only the current trainer cannot take still has an objective.
-    if row["status"] in (RecordStatus.SUPERSEDED, RecordStatus.EXCLUDED) or row["objective"] is None:
-        raise _LeftOutError(row["status"])
-    return {"prompt": [*row["history"], {"role": "user", "content": row["prompt"]}]}
+def _longest_example(row: Row) -> int:
+    """In bytes. The two sides of a pair are two examples."""
+    sizes = {name: sum(len(turn["content"].encode()) for turn in _turns(part)) for name, part in row.items()}
+    sides = [size for name, size in sizes.items() if name not in ("prompt", "input")]
+    return sum(sizes.values()) - sum(sides) + max(sides)
 
 
-def _answer(text: str) -> list[dict[str, str]]:
-    return [{"role": "assistant", "content": text}]
-
-
-def _better(row: Row) -> str:
-    if row["kind"] not in CORRECTIONS:
-        raise _LeftOutError("no better response")
-    better: str = row["better_response"]
-    return better
-
-
-def _kto(row: Row) -> Row:
-    prompt = _prompt(row)
-    if row["value"] is None:
-        raise _LeftOutError("no verdict")
-    return prompt | {"completion": _answer(row["response"]), "label": row["value"] == "up"}
-
-
-def _sft(row: Row) -> Row:
-    return _prompt(row) | {"completion": _answer(_better(row))}
-
-
-def _dpo(row: Row) -> Row:
-    prompt, better = _prompt(row), _better(row)
-    if not row["response"]:
-        raise _LeftOutError("no original response")
-    if better.strip() == row["response"].strip():
-        raise _LeftOutError("equal sides")
-    return prompt | {"chosen": _answer(better), "rejected": _answer(row["response"])}
-
-
-_SHAPES: dict[str, Callable[[Row], Row]] = {"kto": _kto, "sft": _sft, "dpo": _dpo, "jsonl": dict, "csv": _table_row}
+def _turns(part: Any) -> list[Row]:
+    return part["messages"] if isinstance(part, dict) else part if isinstance(part, list) else []

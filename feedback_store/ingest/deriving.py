@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ..db import schema
 from ..db.keys import id_of
 from ..db.transaction import Transaction
-from ..hashes import exchange_hash, link_hash
-from ..lines import TEXT_FIELDS, Line, MendedLine, identifier_of, text_of
+from ..hashes import exchange_hash, hash_of, link_hash
+from ..lines import REVISED_IMPORTS, TEXT_FIELDS, Line, MendedLine, identifier_of, text_of
 from ..pool.record import Record
 from ..rules.fields import UnroutableError, turns_of
 from ..rules.kinds import OTHER, category_of, feedback_kind, route
@@ -20,6 +20,7 @@ from .batch import Batch, Parsed, Reading, new_tuple
 Texts = tuple[str | None, ...]
 NO_TEXTS: Texts = (None,) * len(TEXT_FIELDS)
 
+_GO_WITH_THE_TEXT = ("response_id", "weight", "model", "user", "rating_reason", "origin", "chat", "awaits", "detail")
 _NO_CLAIM = (None,) * 4
 _TEXT_OR_NULL = {str, type(None)}
 _ESCAPED_NUL_OR_LETTER = re.compile(rb"\\u00(?:00|[567])").search
@@ -77,6 +78,8 @@ def _read(
         weight,
         text_of(line["model"]) if "model" in line else None,
         identifier_of(line["user"]) if "user" in line else None,
+        text_of(line["reason"]) if "reason" in line else None,
+        _origin(line["import_id"]) if "import_id" in line else None,
         len(turns_of(line["history"])) if "history" in line else 0,
         chat,
         awaits,
@@ -113,7 +116,7 @@ def complete(tx: Transaction, key: int, parsed: Parsed, line: Line) -> Completed
 def without_text(record: Record) -> Record:
     """What an erasure leaves. The claim stays, so that erasing a record revives nothing that it superseded."""
     return record._replace(
-        **dict.fromkeys(("response_id", "weight", "model", "user", "chat", "awaits", "detail")),  # type: ignore[arg-type]
+        **dict.fromkeys(_GO_WITH_THE_TEXT),  # type: ignore[arg-type]
         kind=None if record.category == OTHER else record.kind,
         turns=0,
         problem=Reason.ERASED,
@@ -123,6 +126,11 @@ def without_text(record: Record) -> Record:
 def store_texts(tx: Transaction, derived: Iterable[Derived]) -> None:
     copies = [(record.id, *texts) for record, texts in derived if texts]
     tx.insert_rows(schema.texts, ("id", *TEXT_FIELDS), copies)
+
+
+def _origin(import_id: object) -> int | None:
+    is_revised = isinstance(import_id, str) and import_id.startswith(REVISED_IMPORTS)
+    return hash_of(str(import_id).rpartition(":")[0]) if is_revised else None
 
 
 def _is_whole(line: Line) -> bool:

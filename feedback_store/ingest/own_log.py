@@ -17,8 +17,8 @@ from . import batch, stored_lines, storing
 from .logfile import Block
 
 
-def append(tx: Transaction, raws: Sequence[bytes], may_be_copies: bool = True) -> list[str]:
-    """Returns the new records' ids."""
+def append(tx: Transaction, raws: Sequence[bytes], may_be_copies: bool = True) -> list[int]:
+    """Returns the new records' keys."""
     if own := logs.own(tx):
         [tail] = stored_lines.at(tx, [own.tail])
         log, offset = own.id, tail.parsed.fingerprint.end + 1
@@ -29,7 +29,7 @@ def append(tx: Transaction, raws: Sequence[bytes], may_be_copies: bool = True) -
         block.lines.append((offset, raw))
         offset += len(raw) + 1
     storing.store(tx, log, batch.parse(block, None, tx.now), may_be_copies)
-    return [id_of(line_key(log, offset)) for offset, _ in block.lines]
+    return [line_key(log, offset) for offset, _ in block.lines]
 
 
 def add(db: Database, kind: str, time: Moment | None, fields: dict[str, Any]) -> str:
@@ -37,7 +37,7 @@ def add(db: Database, kind: str, time: Moment | None, fields: dict[str, Any]) ->
     raw = _checked_line(kind, now if time is None else parse_moment(time, now), fields)
     db.open(create=True)
     with db.write() as tx:
-        return append(tx, [raw], may_be_copies=False)[0]
+        return id_of(append(tx, [raw], may_be_copies=False)[0])
 
 
 def _checked_line(kind: str, time: float, fields: dict[str, Any]) -> bytes:
@@ -49,7 +49,7 @@ def _checked_line(kind: str, time: float, fields: dict[str, Any]) -> bytes:
     except UnroutableError as error:
         raise UsageError(f"cannot add this feedback: {error}") from None
     for name, value in given.items():
-        if name in (*TEXT_FIELDS, "response_id") and not (type(value) is str and _is_unicode(value)):
+        if name in (*TEXT_FIELDS, "response_id", "model", "user") and not (type(value) is str and _is_unicode(value)):
             raise UsageError(f"cannot add this feedback: {name} is not valid text")
         takers = [other for other in KINDS if name in KINDS[other].takes]
         if takers and kind not in takers:

@@ -7,12 +7,16 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import InputError
-from ..lines import BadLineError, name_of, parse_line
+from ..lines import EXPORT_COLUMNS, BadLineError, name_of, parse_line
 from .logfile import BLANK, LogFile
 
 _LINES_TO_TRY = 100
 _SAMPLE_BYTES = 2**16
 _ARRAY = re.compile(rb"\[\s*([{\]]|$)")
+
+
+class IsExportError(InputError):
+    """Mirrored as a log, it would lose its times and its exclusions."""
 
 
 def check_path(path: Path) -> None:
@@ -25,15 +29,18 @@ def require_log(file: LogFile) -> None:
     start = file.read(0, _SAMPLE_BYTES).removeprefix(codecs.BOM_UTF8).lstrip(BLANK)
     if _ARRAY.match(start):
         raise InputError(
-            f"{file.path} is a JSON array, not JSON Lines: convert it with `jq -c '.[]'`, "
-            "or use `import` if it is an Open WebUI export"
+            f"{file.path} is a JSON array, not JSON Lines: use `import` for a file of feedback, "
+            "or convert a log with `jq -c '.[]'`"
         )
     lines = (raw for block in file.blocks(0, _SAMPLE_BYTES) for _, raw in block.lines)
     complete = 0
     for raw in islice(lines, _LINES_TO_TRY):
         complete += 1
         with suppress(BadLineError):
-            if name_of(parse_line(raw).get("kind")):
+            line = parse_line(raw)
+            if line.keys() >= set(EXPORT_COLUMNS):
+                raise IsExportError(f"{file.path} is an export and no trajectory log: use `import`")
+            if name_of(line.get("kind")):
                 return
     unfinished = start[:1] in b"{" and not re.search(rb"\}\r+\{|\0", start)
     if complete or not unfinished:
@@ -50,5 +57,8 @@ def _what_instead(start: bytes) -> str:
     if re.match(rb"\{\s*\n", start):
         return "its JSON is spread over several lines; put each object on one, with `jq -c .`"
     if not start.startswith(b"{") and re.search(rb"[,;\t]", start.partition(b"\n")[0]):
-        return "it looks like CSV, not JSON Lines; write one JSON object with a `kind` on each line"
-    return f"none of its first {_LINES_TO_TRY} lines is a UTF-8 JSON object with a `kind`; give the trajectory.jsonl"
+        return "it looks like CSV, not JSON Lines; use `import` for a table of feedback"
+    return (
+        f"none of its first {_LINES_TO_TRY} lines is a UTF-8 JSON object with a `kind`; "
+        "give the trajectory.jsonl, or use `import`"
+    )

@@ -19,6 +19,8 @@ class Record(NamedTuple):
     weight: float | None = None
     model: str | None = None
     user: str | None = None
+    rating_reason: str | None = None
+    origin: int | None = None
     turns: int = 0
     chat: int | None = None
     awaits: int | None = None

@@ -19,7 +19,9 @@ from .teacher import Teacher
 def serve(db: Database, teacher: Teacher, request: Request, actor: str) -> Any:
     """Raises NotYetError, before it has done anything."""
     if isinstance(request, Ask):
-        return calling.ask(teacher.trainer, teacher.policy.trainer, request.prompt, request.base)
+        answer = calling.ask(teacher.trainer, teacher.policy.trainer, request.prompt, request.base)
+        teacher.observe()  # or the chat that this logged would leave the mirror behind
+        return answer
     teacher.get_ready()
 
     def take(reserve: Callable[[Transaction], Order | None]) -> Step | None:

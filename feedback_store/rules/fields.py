@@ -41,7 +41,7 @@ _ABSENT: tuple[object, ...] = (None, "", [], {})
 
 
 def verdict_of(value: Any) -> Verdict | None:
-    if type(value) is str and value in _VERDICTS:  # nearly always
+    if isinstance(value, str) and value in _VERDICTS:  # nearly always
         return _VERDICTS[value]
     if isinstance(value, bool):
         return Verdict.UP if value else Verdict.DOWN

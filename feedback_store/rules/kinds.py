@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypedDict
 
-from ..lines import Line, name_of
+from ..lines import Line, name_of, text_of
 from . import fields
 from .fields import DEFAULT_WEIGHT, Fields, UnroutableError, Verdict, text, verdict_of
 from .reasons import Reason
 
 Sample = dict[str, Any]
+_MAX_REASON_CHARACTERS = 300
 
 
 class Spec(TypedDict):
@@ -97,6 +98,8 @@ def kind_of(category: str) -> str:
 
 def route(kind: str | None, given: Fields) -> Spec:
     """Raises UnroutableError."""
+    if "unusable" in given and (why := text_of(given["unusable"])):
+        raise UnroutableError(Reason.UNUSABLE, why[:_MAX_REASON_CHARACTERS])
     if kind not in KINDS:
         raise UnroutableError(Reason.UNKNOWN_KIND, f"{fields.shown(kind)}, and should be one of {', '.join(KINDS)}")
     sample = {"prompt": text(given, "prompt")} | KINDS[kind].sample(given)

@@ -10,6 +10,7 @@ class Reason(StrEnum):
     BAD_VERDICT = "bad_verdict"
     BAD_WEIGHT = "bad_weight"
     BAD_HISTORY = "bad_history"
+    UNUSABLE = "unusable"
     ERASED = "erased"
     TURN_ERASED = "turn_erased"
     NEEDS_HISTORY = "needs_history"
@@ -32,6 +33,7 @@ WORDING = {
     Reason.BAD_VERDICT: "value is %s, and should be up or down",
     Reason.BAD_WEIGHT: "weight is %s, and should be a finite number above 0",
     Reason.BAD_HISTORY: "history should be a list of turns, each with a role and a text as its content",
+    Reason.UNUSABLE: "%s",
     Reason.ERASED: "its text was erased",
     Reason.TURN_ERASED: "an earlier turn of its conversation was erased",
     Reason.NEEDS_HISTORY: "it depends on earlier turns or a system prompt, and Trainfer takes neither",

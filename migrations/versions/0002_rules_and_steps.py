@@ -101,6 +101,8 @@ CREATE TABLE fs_records (
     weight REAL,
     model TEXT,
     user TEXT,
+    rating_reason TEXT,
+    origin INTEGER,
     turns INTEGER NOT NULL,
     chat INTEGER,
     awaits INTEGER,
@@ -130,6 +132,9 @@ CREATE INDEX fs_records_due ON fs_records (due, time) WHERE due IS NOT NULL;
 CREATE INDEX fs_records_capped ON fs_records (capped_at) WHERE capped_at IS NOT NULL;
 CREATE INDEX fs_records_passed ON fs_records (passed) WHERE passed IS NOT NULL;
 CREATE INDEX fs_records_awaits ON fs_records (awaits) WHERE awaits IS NOT NULL;
+CREATE INDEX fs_records_model ON fs_records (model, time) WHERE model IS NOT NULL;
+CREATE INDEX fs_records_user ON fs_records (user, time) WHERE user IS NOT NULL;
+CREATE INDEX fs_records_origin ON fs_records (origin) WHERE origin IS NOT NULL;
 CREATE INDEX fs_records_chat ON fs_records (chat) WHERE chat IS NOT NULL;
 
 CREATE TABLE fs_chats (
