@@ -234,6 +234,8 @@ class Histories(RuleBasedStateMachine):
                 return "superseded"
         if spec(line) in self.excluded:
             return "excluded"
+        if self.policy["replay_strategy"] == "forgotten" and line["feedback_kind"] == "nl_critique":
+            return "unreplayable"
         events, tested = self.events[self.policy["trainer_name"], spec(line)], self.is_tested(line)
         replays = [time for what, time in events if what == "replay"]
         last = events[-1][0] if events else None

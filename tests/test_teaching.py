@@ -106,13 +106,15 @@ def test_only_corrections_without_earlier_turns_are_tested_and_they_train_as_the
         drain(replayer)
     assert set(model.scored) == {("fixed", "b"), ("revised", "good")}
     assert Counter((sent.samples[0]["prompt"], sent.objective) for sent in model.sent) == {
-        ("up", "kto"): 3, ("down", "kto"): 3, ("bare", "coh"): 3, ("later", "weighted_sft"): 3,
+        ("up", "kto"): 3, ("down", "kto"): 3, ("later", "weighted_sft"): 3,
         ("fixed", "weighted_sft"): 1, ("revised", "weighted_sft"): 1,
     }  # fmt: skip
     assert all(
         sent.samples[0].get("history") == (TURNS if sent.samples[0]["prompt"] == "later" else None)
         for sent in model.sent
     )
+    assert "teaches the model to recite it" in store.list(Filter(status="unreplayable"))[0]["reason"]
+    assert store.export("jsonl", "out").written == 6
     store.verify()
 
 

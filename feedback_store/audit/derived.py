@@ -43,6 +43,7 @@ class _Node(NamedTuple):
 
 
 _REASONS = {
+    Standing.UNREPLAYABLE: (Reason.NEEDS_HISTORY, Reason.ONLY_A_COMMENT),
     Standing.SUPERSEDED: (Reason.SUPERSEDED,),
     Standing.EXCLUDED: (Reason.EXCLUDED,),
     Standing.CAPPED: (Reason.USED_UP, Reason.STILL_FAILS, Reason.TOO_LONG),
@@ -104,7 +105,7 @@ def _check_records(tx: Transaction, rerun: Rerun) -> None:
             _same(f"the standing, wait, count or exclusion of {id_of(record.id)}", found, facts)
         if stored.standing is Standing.SUPERSEDED and not _is_superseded_by(rerun, index, stored.superseded_by):
             raise MismatchError(f"{id_of(record.id)} is stored as superseded by a record that does not supersede it")
-        if stored.reason not in (_REASONS.get(stored.standing) or (stored.problem or Reason.NEEDS_HISTORY,)):
+        if stored.reason not in ((stored.problem,) if stored.problem else _REASONS[stored.standing]):
             raise MismatchError(f"{id_of(record.id)} is stored as {stored.standing} for the reason {stored.reason}")
         counted[day_of(record.time), stored.category, stored.standing] += 1
     _same_entries("the tally for", dict(tx.all(_TALLIES)), counted)

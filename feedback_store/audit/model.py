@@ -115,9 +115,11 @@ class Model:
         return self.used.get((self.policy.counted_as, self.claims[index].item or -1), _UNUSED)
 
     def is_tested(self, index: int) -> bool:
-        claim, policy = self.claims[index], self.policy
-        testable = claim.stance is Stance.CORRECTION and not claim.turns
-        return testable and policy.trainer_can_test and policy.replay_strategy == "forgotten"
+        return self.claims[index].stance is Stance.CORRECTION and not self.claims[index].turns and self._tests
+
+    @property
+    def _tests(self) -> bool:
+        return self.policy.trainer_can_test and self.policy.replay_strategy == "forgotten"
 
     def due(self, index: int) -> float | None:
         used, policy, due = self.usage(index), self.policy, None
@@ -169,7 +171,7 @@ class Model:
         self._record_of_item[claim.item] = index
         if claim.item in self.exclusions:
             return RecordStatus.EXCLUDED
-        if claim.turns and self.policy.trainer == "trainfer":
+        if (claim.turns and self.policy.trainer == "trainfer") or (claim.stance is Stance.COMMENT and self._tests):
             return RecordStatus.UNREPLAYABLE
         used, tested = self.usage(index), self.is_tested(index)
         spent = used.replays >= (self.policy.replay_max_per_record or (60 if tested else 3))

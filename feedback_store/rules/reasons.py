@@ -14,6 +14,7 @@ class Reason(StrEnum):
     ERASED = "erased"
     TURN_ERASED = "turn_erased"
     NEEDS_HISTORY = "needs_history"
+    ONLY_A_COMMENT = "only_a_comment"
     SUPERSEDED = "superseded"
     EXCLUDED = "excluded"
     USED_UP = "used_up"
@@ -37,6 +38,7 @@ WORDING = {
     Reason.ERASED: "its text was erased",
     Reason.TURN_ERASED: "an earlier turn of its conversation was erased",
     Reason.NEEDS_HISTORY: "it depends on earlier turns or a system prompt, and Trainfer takes neither",
+    Reason.ONLY_A_COMMENT: "it has no better response, and replaying a critique teaches the model to recite it",
     Reason.SUPERSEDED: "superseded by %s",
     Reason.EXCLUDED: "excluded by %s",
     Reason.USED_UP: "it has used its replays (%s)",

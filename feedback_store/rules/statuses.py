@@ -82,6 +82,8 @@ def position_of(
     # After those two, because exports go by them and do not care what the trainer takes.
     if turns and not policy.takes_history:
         return Position(Standing.UNREPLAYABLE, Reason.NEEDS_HISTORY)
+    if stance is Stance.COMMENT and policy.tests:
+        return Position(Standing.UNREPLAYABLE, Reason.ONLY_A_COMMENT)
     if usage.replayed_at is None and usage.tested_at is None:
         return OPEN
     if usage.too_long:
