@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import (
+    ConflictError,
     FeedbackStoreError,
     HeldError,
     InputError,
@@ -34,6 +35,7 @@ else:
 
 __all__ = [
     "Activity",
+    "ConflictError",
     "Decision",
     "FeedbackStore",
     "FeedbackStoreError",

@@ -8,6 +8,15 @@ class FeedbackStoreError(Exception):
 class UsageError(FeedbackStoreError):
     """A wrong setting, filter or argument. The CLI exits with 2."""
 
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+        """The argument that is wrong, where that is one."""
+
+
+class ConflictError(UsageError):
+    """An id of the caller's own has already been used for other feedback."""
+
 
 class NotFoundError(FeedbackStoreError):
     """No record, check or restore point has that id."""

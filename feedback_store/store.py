@@ -33,12 +33,14 @@ if TYPE_CHECKING:
     from .curation.marking import Changed
     from .db.rows import FeedbackRow, ReplayRow
     from .history.checking import CheckRun, ListedCheck
+    from .history.diagnosis import Diagnosis
     from .history.export import Export
-    from .history.listing import Explanation
+    from .history.listing import Amount, Explanation
     from .history.overview import Overview
     from .history.restore_points import RestorePoint
     from .history.sql import Result
     from .history.status import Status
+    from .history.trend import Trend
     from .importing.importer import Imported
     from .ingest.mirror import Mirrored
     from .progress import Progress
@@ -88,6 +90,14 @@ class FeedbackStore:
     def close(self) -> None:
         self._db.close()
 
+    def reopen_if_replaced(self) -> None:
+        """For a program that serves the store for a long time, during which the file may be deleted or made anew."""
+        self._db.reopen_if_replaced()
+
+    def now(self) -> float:
+        """By the store's clock."""
+        return self._db.clock.time()
+
     def ingest(self, log: PathLike) -> Mirrored:
         """Mirrors what is new in a log. One of our own exports is imported instead."""
         from .ingest import mirror
@@ -113,13 +123,23 @@ class FeedbackStore:
         time: Moment | None = None,
         model: str | None = None,
         user: str | None = None,
+        id: str | None = None,
     ) -> str:
-        """Adds one record and returns its id. Raises UsageError if it could not be replayed."""
+        """Adds one record and returns its id, unless `id`, a name of your own for it, has been used before.
+
+        Raises UsageError if it could not be replayed.
+        """
         from .ingest import own_log
 
         texts = {"prompt": prompt, "response": response, "better_response": better_response, "critique": critique}
         about = {"value": value, "weight": weight, "response_id": response_id, "model": model, "user": user}
-        return own_log.add(self._db, kind, time, texts | about)
+        return own_log.add(self._db, kind, time, texts | about, id)
+
+    def correct(self, record: str | int, better_response: str) -> str:
+        """Adds a correction of the answer that a record is about, with the same earlier turns. Returns its id."""
+        from .curation.correcting import correct
+
+        return correct(self._db, record, better_response)
 
     def import_file(
         self,
@@ -262,11 +282,11 @@ class FeedbackStore:
         with self._access(trainer, notify) as access:
             return roll_back(self._db, access, point, confirm, notify)
 
-    def pause(self, reason: str | None = None, *, notify: Notify | None = None) -> None:
-        """Keeps replay off until `resume`, across restarts. Returns once the replay in flight has ended."""
+    def pause(self, reason: str | None = None, *, notify: Notify | None = None, wait: bool = True) -> None:
+        """Keeps replay off until `resume`, across restarts. With `wait`, returns once the step in flight has ended."""
         from .replay import pausing
 
-        pausing.pause(self._db, reason, notify)
+        pausing.pause(self._db, reason, notify, wait)
 
     def resume(self) -> bool:
         """Returns whether replay was paused."""
@@ -305,6 +325,27 @@ class FeedbackStore:
 
         return listing.page(self._db, self._select(Filter() if where is None else where), limit, after)
 
+    def count(self, where: Records | None = None) -> Amount:
+        """Exact for kinds, verdicts and statuses. With any other filter it stops at 10,000."""
+        from .history import listing
+
+        chosen = _as_filter(Filter() if where is None else where)
+        return listing.count(self._db, chosen, self._select(chosen))
+
+    def trend(self) -> Trend | None:
+        """The checks passed and the corrections learned over time. None until the checks have been run."""
+        from .history.trend import trend
+
+        with self._db.read() as tx:
+            return trend(tx)
+
+    def diagnose(self) -> Diagnosis:
+        """The checks that have changed, and the corrections that do not stick."""
+        from .history.diagnosis import diagnose
+
+        with self._db.read() as tx:
+            return diagnose(tx)
+
     def show(self, record: str | int) -> Explanation:
         from .history import listing
 
@@ -328,6 +369,16 @@ class FeedbackStore:
         from .history.export import Export
 
         return Export(self._db, self._select(Filter() if where is None else where), format)
+
+    def export_sizes(self, where: Records | None = None) -> dict[str, Amount]:
+        """The rows that each format would have."""
+        from .history.shapes import SHAPES
+
+        total = self.count(where)
+        return {
+            name: self.stream_export(name, where).size() if shape.for_training else total
+            for name, shape in SHAPES.items()
+        }
 
     def exclude(self, where: Records, *, reason: str | None = None, dry_run: bool = False) -> Changed:
         return self._mark(Action.EXCLUDE, where, reason, dry_run)
@@ -355,12 +406,13 @@ class FeedbackStore:
         until: Moment | None = None,
         *,
         outcome: str | None = None,
+        step: str | None = None,
         limit: int | None = None,
     ) -> builtins.list[Entry]:
         """What overlaps the window, oldest first. With a limit, the newest that many."""
         from .audit import timeline
 
-        return timeline.timeline(self._db, since, until, outcome, limit)
+        return timeline.timeline(self._db, since, until, outcome, limit, step)
 
     def replays_touching(self, since: Moment | None = None, until: Moment | None = None) -> builtins.list[Entry]:
         """The steps of ours that may have changed the model in the window. Empty if it was clean."""

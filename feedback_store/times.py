@@ -41,18 +41,21 @@ def day_of(seconds: float) -> int:
     return int(seconds // DAY)
 
 
-def parse_moment(moment: Moment, now: float, zone: tzinfo | None = None) -> float:
+def parse_moment(moment: Moment, now: float, zone: tzinfo | None = None, field: str | None = None) -> float:
     """Unix seconds. A time that names no zone is in `zone`, or else local."""
     try:
         seconds = _seconds(moment, now, zone)
     except AmbiguousDateError:
-        raise UsageError(f"{moment!r} could be two dates: write it as year-month-day, such as 2026-12-31") from None
+        raise UsageError(
+            f"{moment!r} could be two dates: write it as year-month-day, such as 2026-12-31", field
+        ) from None
     except (ValueError, OverflowError):
         seconds = math.nan
     if not _YEAR_1000 < seconds < _YEAR_9000:
         raise UsageError(
             f"cannot read {moment!r} as a time: give a date (2026-12-31), a time of day (09:00), "
-            "both (2026-12-31 14:00 UTC), an age (90m, 12h, 7 days), now, today or yesterday"
+            "both (2026-12-31 14:00 UTC), an age (90m, 12h, 7 days), now, today or yesterday",
+            field,
         )
     return seconds
 
@@ -61,10 +64,12 @@ def parse_window(
     since: Moment | None, until: Moment | None, now: float, zone: tzinfo | None = None
 ) -> tuple[float, float]:
     """From `since`, inclusive, to `until`, exclusive. A missing end is infinite, and the same day twice is that day."""
-    start = -math.inf if since is None else parse_moment(since, now, zone)
-    end = math.inf if until is None else parse_moment(until, now, zone)
+    start = -math.inf if since is None else parse_moment(since, now, zone, "since")
+    end = math.inf if until is None else parse_moment(until, now, zone, "until")
     if start > end:
-        raise UsageError(f"since ({show_time(start, zone)}) is later than until ({show_time(end, zone)}): swap them")
+        raise UsageError(
+            f"since ({show_time(start, zone)}) is later than until ({show_time(end, zone)}): swap them", "until"
+        )
     if start == end and isinstance(until, str) and ":" not in until:
         moment = datetime.fromtimestamp(end, zone)
         end = (moment + timedelta(days=moment == _midnight(moment))).timestamp()

@@ -8,13 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from support import Ruinable, cli
 from web_support import (
     CORRECTION,
     MARKUP,
@@ -26,24 +26,18 @@ from web_support import (
     feedback_line,
     fill,
     new_store,
-    serving,
+    visiting,
 )
 
 from feedback_store import Filter, Outcome, UsageError
 from feedback_store.history import overview
 from feedback_store.history.export import FORMATS
-from feedback_store.web import charts, create_app, diff, routes
+from feedback_store.web import charts, create_app, diff, pages
 
-PAGES = ("/", "/feedback", "/feedback/1:0", "/audit")
+PAGES = ("/", "/feedback", "/feedback/1:0", "/audit", "/model", "/export")
 ROUTES = (*PAGES, "/export/jsonl", "/metrics", "/healthz", "/static/style.css")
 TOKEN = "sésame: open"
 DAY = 86_400
-
-
-@contextmanager
-def visiting(store, **options):
-    with serving(store, **options) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +66,7 @@ def empty(tmp_path, time):
 
 
 def ids_on(page):
-    return re.findall(r'class="id" href="/feedback/([\d:]+)"', page.text)
+    return re.findall(r'class="id" href="/feedback/([\d:]+)["?]', page.text)
 
 
 def pages_from(client, url):
@@ -102,7 +96,7 @@ def test_an_empty_store_has_every_page(empty):
         for route in set(ROUTES) - {"/feedback/1:0"}:
             assert client.get(route).status_code == 200, route
         assert "No feedback yet" in client.get("/").text
-        assert "<code>feedback-store run LOG --replay</code>." in client.get("/").text
+        assert f"<code>feedback-store run LOG --replay --db {empty.settings.db}</code>." in client.get("/").text
 
 
 def test_overview_draws_the_stores_figures(site):
@@ -137,8 +131,8 @@ def test_any_loss_can_be_drawn(empty, loss):
     ],
 )
 def test_paging_gives_what_list_gives(site, full, query):
-    pages = pages_from(site, httpx.URL("/feedback", params=query))
-    assert [id for page in pages for id in ids_on(page)] == [row["id"] for row in full.list(Filter(**query), limit=999)]
+    shown = pages_from(site, httpx.URL("/feedback", params=query))
+    assert [id for page in shown for id in ids_on(page)] == [row["id"] for row in full.list(Filter(**query), limit=999)]
 
 
 def test_empty_fields_are_no_filter(site):
@@ -153,7 +147,10 @@ def test_a_download_is_the_export(site, full, format):
 
 
 def test_downloads_keep_the_filter_but_not_the_page(site):
-    assert 'href="/export/kto?value=up"' in site.get("/feedback?value=up&after=1:0").text
+    assert 'href="/export?value=up"' in site.get("/feedback?value=up&after=1:0").text
+    offered = site.get("/export?value=up").text
+    assert re.findall(r'href="/export/([\w-]+)\?value=up"', offered) == ["kto", "jsonl", "csv"]
+    assert re.findall(r'"Rows">(\d+)', offered) == ["40", "0", "0", "0", "0", "40", "40"]
 
 
 def test_a_record_shows_its_diff_and_replays(site):
@@ -199,13 +196,13 @@ def test_pages_of_huge_texts_stay_small(empty):
         page = client.get(f"/feedback/{record}").text
         assert len(page) < 300_000
         assert "The first 20,000 of 4,000,000 characters" in page
-        assert "Only 20,000 characters of each text were compared" in page
+        assert "There are more changes than these" in page
         assert len(client.get("/feedback").text) < 10_000
         assert len(client.get(f"/export/jsonl?id={record}").json()["response"]) == 4_000_000
 
 
 def test_audit_pages_lose_no_entry_that_shares_its_time(empty, time, monkeypatch):
-    monkeypatch.setattr(routes, "ENTRIES_PER_PAGE", 7)
+    monkeypatch.setattr(pages, "ENTRIES_PER_PAGE", 7)
     for number in range(30):
         time.now += 0.1 * (number % 3 == 0)
         empty.pause(f"number {number}")
@@ -225,7 +222,7 @@ def test_audit_links_the_replays_in_its_window(site):
     ("url", "code", "message"),
     [
         ("/feedback?status=tired", 400, "should be one of"),
-        ("/feedback?log=one", 400, "log should be a valid integer"),
+        ("/feedback?log=one", 400, "should be a log"),
         ("/feedback?log=99999999999999999999999", 400, "number"),
         ("/feedback?since=soon", 400, "as a time"),
         ("/feedback?since=1h&until=2h", 400, "swap them"),
@@ -257,12 +254,103 @@ def test_only_get_and_head_are_served(site):
         assert (site.head(route).status_code, site.post(route).status_code) == (200, 405), route
 
 
-def test_a_store_that_goes_missing_is_a_503(empty):
+def test_a_store_that_goes_missing_is_a_503_until_there_is_a_new_one(empty, tmp_path):
+    empty.add_feedback("binary", prompt="old", response="r", value="up")
     with visiting(empty) as client:
-        empty.close()
-        empty.settings.db.unlink()
+        assert ">old<" in client.get("/feedback").text
+        for end in ("", "-wal", "-shm"):
+            Path(f"{empty.settings.db}{end}").unlink()
         assert [client.get(route).status_code for route in ("/", "/metrics", "/healthz")] == [503] * 3
-    assert not empty.settings.db.exists()
+        assert not empty.settings.db.exists()
+        cli("add", "--db", empty.settings.db, "--kind", "rewrite", "--prompt", "new", "--better-response", "b")
+        assert re.findall(">(old|new)<", client.get("/feedback").text) == ["new"]
+
+
+def test_a_wrong_field_is_shown_as_typed_with_its_message(site):
+    for path, typed in (("/feedback", "search=kept&since=09.00"), ("/audit", "outcome=pause&since=1000000d")):
+        shown = site.get(f"{path}?{typed}")
+        assert (shown.status_code, 'id="since-error"' in shown.text) == (400, True)
+        assert f'value="{typed.rpartition("=")[2]}"' in shown.text
+        assert 'value="kept"' in shown.text or "<option selected>pause" in shown.text
+
+
+def test_window_is_read_and_shown_in_the_browsers_zone(site):
+    shown = site.get("/feedback?since=today&until=19:00", headers={"Cookie": "zone=Asia/Tokyo"}).text
+    said = " ".join(re.sub("<[^>]+>", "", re.search(r'id="found">(.*?)newest', shown, re.DOTALL)[1]).split())
+    assert said == "1 to 19 of 19 from 2027-01-15 00:00:00+09:00 until 2027-01-15 19:00:00+09:00,"
+    assert site.get("/", headers={"Cookie": "zone=../../etc/passwd"}).status_code == 200
+
+
+def test_window_stays_fixed_while_time_goes_on(empty, time, monkeypatch):
+    monkeypatch.setattr(pages, "ENTRIES_PER_PAGE", 7)
+    for number in range(20):
+        time.now += 10
+        empty.pause(f"number {number}")
+    with visiting(empty) as client:
+        shown = []
+        for page in pages_from(client, "/audit?since=5m"):
+            shown += re.findall(r"number (\d+)", page.text)
+            time.now += 200
+    assert len(shown) == 20
+
+
+def test_there_is_a_way_back_from_a_page_and_from_a_record(site):
+    first, second = pages_from(site, "/feedback?log=1")
+    assert "51 to 62 of 62" in second.text
+    assert site.get(html.unescape(re.search(r'rel="prev" href="([^"]+)"', second.text)[1])).text == first.text
+    record = site.get(html.unescape(re.search(r'class="id" href="([^"]+)"', second.text)[1]))
+    assert site.get(html.unescape(re.search(r'href="([^"]+)">← Back', record.text)[1])).text == second.text
+    assert "foreign" not in site.get("/feedback/1:0?back=//foreign.example").text
+
+
+def test_an_id_finds_its_record_and_stays_in_the_form(site):
+    assert site.get("/feedback?search=1:0").headers["location"] == "/feedback/1:0"
+    assert site.get("/feedback?search=9:30").status_code == 200
+    assert 'name="id" value="1:0"' in site.get("/feedback?id=1:0").text
+
+
+def test_failures_of_each_kind_are_told_apart(empty):
+    model = Ruinable()
+    model.reply = Outcome("failed", error="no")
+    for kind, said in (("binary", {"value": "up"}), ("rewrite", {"better_response": "b"})):
+        empty.add_feedback(kind, prompt=kind, response="r", **said)
+    model.score = lambda *_: 37
+    empty.replay(3, trainer=model)
+    empty.run_checks(Filter(), trainer=model)
+    with visiting(empty) as client:
+        link = re.search(r'href="([^"]+)"><b>3</b> failed', client.get("/").text)[1]
+        assert re.findall(r">(\w+) failed</span>", client.get(html.unescape(link)).text) == ["replay"] * 3
+        assert "test failed" in client.get("/audit?outcome=failed").text
+
+
+def test_days_with_no_votes_break_the_line():
+    days = [{"day": f"2027-01-0{day}", "up": 1, "down": 1} for day in (1, 2, 6, 7)]
+    assert len(re.findall(r'<path [^>]*class="line reactive', charts.thumbs_up_share(days).svg)) == 2
+
+
+def test_model_page_and_trend_show_what_changed_and_what_does_not_stick(empty, time):
+    model = Ruinable(needs=99)
+    model.known["Who signs?"] = "Nobody <does>."
+    empty.add_feedback("rewrite", prompt="Who signs?", better_response="Ana.")
+    empty.replay(13, trainer=model)
+    time.now += 100
+    model.train_by_others(forgetting=1)
+    empty.run_checks(trainer=model)
+    time.now += 100
+    with visiting(empty) as client:
+        texts = re.findall(r'class="clamp written">(.*?)</div>', client.get("/model").text)
+        assert texts == [
+            "What is the capital of China?",
+            "It is BEIJING.",
+            "Hmm.",
+            "Who signs?",
+            "Ana.",
+            "Nobody &lt;does&gt;.",
+        ]
+        empty.rollback(trainer=model)
+        marks = re.findall(r"<title>(our spells|others trained|paused|restored),", client.get("/").text)
+    assert marks == ["our spells", "others trained", "paused", "restored"]
+    assert [reading.checks_passed for reading in empty.trend().readings] == [50, 49, 50, 50]
 
 
 # The diff
@@ -284,13 +372,22 @@ def test_a_diff_holds_both_texts():
         ("It is very bad indeed.", "It is quite good really.", ("very bad indeed", "quite good really")),
         ("意思是狗。", "意思是猫。", ("狗", "猫")),
         ("x " * 10**6 + "old" + " y" * 10**6, "x " * 10**6 + "new" + " y" * 10**6, ("old", "new")),
-        ("start " + "word " * 10**5 + "one", "beginning " + "word " * 10**5 + "two", ("start", "beginning")),
+        ("\U0001f1f3\U0001f1f4!", "\U0001f1f3\U0001f1f1!", ("\U0001f1f3\U0001f1f4", "\U0001f1f3\U0001f1f1")),
+        ("\U0001f44d\U0001f3fb", "\U0001f44d\U0001f3ff", ("\U0001f44d\U0001f3fb", "\U0001f44d\U0001f3ff")),
+        ("\u0915\u093e\u092e.", "\u0915\u093f\u092e.", ("\u0915\u093e\u092e", "\u0915\u093f\u092e")),
     ],
-    ids=["word", "phrase", "no spaces", "deep in a long text", "cut"],
+    ids=["word", "phrase", "no spaces", "deep in a long text", "flag", "skin tone", "vowel mark"],
 )
 def test_a_diff_marks_only_the_change(old, new, change):
     pieces = diff.compare(old, new).pieces
     assert [(piece.removed, piece.added) for piece in pieces if piece.removed or piece.added] == [change]
+
+
+def test_a_diff_shows_changes_that_are_far_apart():
+    found = diff.compare("start " + "word " * 10**4 + "one", "beginning " + "word " * 10**4 + "two")
+    changes = [(piece.removed, piece.added) for piece in found.pieces if piece.removed]
+    assert (changes, found.cut) == ([("start", "beginning"), ("one", "two")], False)
+    assert sum(piece.skipped + len(piece.same) for piece in found.pieces) == 5 * 10**4 + 1
 
 
 # The overview's queries
@@ -384,7 +481,8 @@ def test_metrics_and_health_follow_the_scheduler(empty, time, tmp_path):
 def test_the_documented_metrics_and_alerts_exist(site):
     doc = (Path(__file__).parent.parent / "docs/dashboard.md").read_text()
     metrics = metrics_of(site)
-    assert set(re.findall(r"\| `(feedback_store_\w+)`", doc)) == {name for name, *_ in metrics}
+    only_once_measured = {f"feedback_store_{name}" for name in ("corrections", "checks", "checks_change")}
+    assert set(re.findall(r"\| `(feedback_store_\w+)`", doc)) == {name for name, *_ in metrics} | only_once_measured
     rules = re.findall(r"expr: >-\n(.*?)\n +for:", doc, re.DOTALL)
     assert len(rules) == 2
     for rule in rules:

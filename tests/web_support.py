@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import httpx
+
 from feedback_store import Activity, FeedbackStore, Outcome, Replay
 from feedback_store.web import create_app, listen
 from feedback_store.web.server import new_server, url_of
@@ -82,3 +84,9 @@ def serving(store: FeedbackStore, **options: Any) -> Iterator[str]:
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def visiting(store, **options):
+    with serving(store, **options) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+        yield client

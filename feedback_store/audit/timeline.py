@@ -22,7 +22,13 @@ from ..pool.steps import OUTCOME_WAIT_S, STEPS, Step
 from ..rules.steps import Skip, StepKind, StepState
 from ..times import Moment, parse_window
 
-OUTCOMES = tuple(map(str, (*(kind.outcome for kind in StepKind), *StepState, *Skip, *Action)))
+OUTCOME_GROUPS: dict[str, list[str]] = {
+    "A step was taken": [kind.outcome for kind in StepKind],
+    "A step stands as": list(StepState),
+    "No step, because": list(Skip),
+    "Something else happened": list(Action),
+}
+OUTCOMES = tuple(str(word) for words in OUTCOME_GROUPS.values() for word in words)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Entry:
     replay_id: str | None = None
     loss: float | None = None
     actor: str | None = None
+    step: str | None = None
+    """The kind, for a step."""
 
 
 _since, _until, _limit, _outcome = map(parameter, ("since", "until", "limit", "outcome"))
@@ -60,7 +68,12 @@ _JOURNAL = rows(
 
 
 def timeline(
-    db: Database, since: Moment | None, until: Moment | None, outcome: str | None, limit: int | None
+    db: Database,
+    since: Moment | None,
+    until: Moment | None,
+    outcome: str | None,
+    limit: int | None,
+    step: str | None = None,
 ) -> list[Entry]:
     """All that overlaps the window, oldest first. With a limit, the newest that many."""
     if limit is not None and not 0 < limit < 2**63:
@@ -74,7 +87,10 @@ def timeline(
             "limit": limit or -1,
             "sending": db.locks.is_held(REPLAYING),  # only a live process can still be in the middle of a send
         }
-        entries = _steps(tx, window) + _skips(tx, window) + _journal(tx, window)
+        if step is None:
+            entries = _steps(tx, window, tuple(StepKind)) + _skips(tx, window) + _journal(tx, window)
+        else:
+            entries = _steps(tx, window, (StepKind(one_of("step", step, StepKind)),))
     return sorted(entries, key=_in_order)[-(limit or 0) :]
 
 
@@ -89,12 +105,13 @@ def _in_order(entry: Entry) -> tuple[float, int]:
 
 
 @cache
-def _step_queries(outcome: str | None) -> tuple[Query[Step], Query[Step]]:
+def _step_queries(outcome: str | None, kinds: tuple[StepKind, ...]) -> tuple[Query[Step], Query[Step]]:
     """Those sent in the window, and those sent earlier that were still in flight when it began."""
     s, wanted = steps.c, and_(true())
-    if outcome is not None:  # in the form that lets SQLite use the index by kind, state and time
-        kinds = [kind for kind in StepKind if kind.outcome == outcome]
-        wanted = and_(is_one_of(s.kind, *(kinds or StepKind)), is_one_of(s.state, *(StepState if kinds else [outcome])))
+    if outcome is not None or len(kinds) == 1:  # in the form that lets SQLite use the index by kind, state and time
+        named = [kind for kind in kinds if kind.outcome == outcome]
+        states = StepState if named or outcome is None else [outcome]
+        wanted = and_(is_one_of(s.kind, *(named or kinds)), is_one_of(s.state, *states))
     within = STEPS.where(s.time >= _since, s.time < _until, wanted).order_by(s.time.desc()).limit(_limit)
     late = steps.alias("late")
     being_sent = and_(parameter("sending"), is_one_of(late.c.state, StepState.RESERVED))
@@ -108,8 +125,8 @@ def _step_queries(outcome: str | None) -> tuple[Query[Step], Query[Step]]:
     )
 
 
-def _steps(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
-    within, earlier = _step_queries(window["outcome"])
+def _steps(tx: Transaction, window: dict[str, Any], kinds: tuple[StepKind, ...]) -> list[Entry]:
+    within, earlier = _step_queries(window["outcome"], kinds)
     found = tx.all(within, **window)
     if len(found) != window["limit"] and window["since"] > -math.inf:
         found += tx.all(earlier, **window)
@@ -126,6 +143,7 @@ def _steps(tx: Transaction, window: dict[str, Any]) -> list[Entry]:
             replay_id=step.uuid if step.kind is StepKind.REPLAY else None,
             loss=step.loss,
             actor=step.actor,
+            step=step.kind.value,
         )
         for step in found
     ]

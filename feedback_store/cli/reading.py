@@ -11,7 +11,7 @@ from ..db import views
 from ..db.rows import FeedbackRow
 from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError
-from ..formats import counted, csv_lines, json_line, listed
+from ..formats import counted, csv_lines, either, json_line, listed
 from ..rules.steps import StepKind
 from ..store import FeedbackStore
 from ..times import show_duration, show_time
@@ -179,6 +179,7 @@ def audit(
     since: Annotated[str | None, typer.Option(help=f"From this time on. {TIME_HELP}")] = None,
     until: Annotated[str | None, typer.Option(help="Before this time.")] = None,
     outcome: Annotated[str | None, typer.Option(help="Only this: replayed, failed, busy, pause and so on.")] = None,
+    step: Annotated[str | None, typer.Option(help=f"Only steps of this kind: {either(StepKind)}.")] = None,
     limit: Annotated[int | None, typer.Option(help="Only the newest this many.")] = None,
     expect_none: Annotated[
         bool, typer.Option("--expect-none", help="Exit 1 if a step of ours may have touched the model in the window.")
@@ -187,7 +188,7 @@ def audit(
 ) -> None:
     """One timeline of replays, skips, policies, operators' actions, logs, starts and stops."""
     touching = store.replays_touching(since, until) if expect_none else []
-    entries = store.audit(since, until, outcome=outcome, limit=limit)
+    entries = store.audit(since, until, outcome=outcome, step=step, limit=limit)
     try:
         if as_json:
             output.say_json_rows(entries)

@@ -20,14 +20,17 @@ def serve(
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Another name that it is reached by. May be repeated.")
     ] = None,
+    allow_write: Annotated[
+        bool, typer.Option("--allow-write", help="Take reviews and POST /api/feedback. It needs the token.")
+    ] = False,
 ) -> None:
-    """Serve a read-only dashboard and Prometheus metrics. Safe beside `run`."""
+    """Serve a dashboard and Prometheus metrics, read-only by default. Safe beside `run`."""
     try:
         from .. import web
     except ModuleNotFoundError as error:
         raise FeedbackStoreError(
             f"serve needs the web extra ({error.name} is missing): run `pip install '.[web]'` in the checkout"
         ) from None
-    app = web.create_app(store, host=host, allowed_hosts=allow_host or ())
+    app = web.create_app(store, host=host, allowed_hosts=allow_host or (), allow_write=allow_write)
     with web.listen(host, port) as listener:
         web.serve(app, listener, lambda url: output.tell(f"serving {store.settings.db} at {url} until Ctrl-C"))

@@ -37,16 +37,21 @@ class _Narrator:
         self._last = Decision("", "")
 
     def __call__(self, decision: Decision) -> None:
-        last = self._last
-        if decision.outcome in _BETWEEN_STEPS and last.outcome in (*_STEPS, *_BETWEEN_STEPS):
+        if decision.ended_late and not self._as_json:
+            self._say("ended", decision.ended_late)
+        last, has_news = self._last, self._as_json and decision.ended_late
+        if decision.outcome in _BETWEEN_STEPS and last.outcome in (*_STEPS, *_BETWEEN_STEPS) and not has_news:
             return
         self._last = decision
-        if decision.outcome in _STEPS or (decision.outcome, decision.detail) != (last.outcome, last.detail):
+        if has_news or decision.outcome in _STEPS or (decision.outcome, decision.detail) != (last.outcome, last.detail):
             if self._as_json:
                 output.say_json({"time": time.time()} | asdict(decision))
+                sys.stdout.flush()
             else:
-                print(output.one_line(f"{show_time(time.time())}  {decision.outcome}  {decision.detail}"))
-            sys.stdout.flush()
+                self._say(decision.outcome, decision.detail)
+
+    def _say(self, outcome: str, detail: str) -> None:
+        print(output.one_line(f"{show_time(time.time())}  {outcome}  {detail}"), flush=True)
 
 
 @command("run", SCHEDULE | POLICY)

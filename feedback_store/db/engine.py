@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,7 @@ class Database:
         self._prepare = prepare
         self._engine = self.new_engine("rw")
         self._current = False
+        self._file: tuple[int, int] | None = None
 
     def read(self) -> AbstractContextManager[Transaction]:
         self.open()
@@ -72,11 +73,24 @@ class Database:
             return
         if create:
             self.create_file()
+        self._file = self._file_at_path()
         self._prepare(self, create)
         self._current = True
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def reopen_if_replaced(self) -> None:
+        """An open connection goes on reading a file that has been deleted."""
+        if self._file_at_path() != self._file:
+            self._engine.dispose()
+            self._current = False
+
+    def _file_at_path(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            found = self.path.stat()
+            return found.st_dev, found.st_ino
+        return None
 
     def create_file(self) -> None:
         # Closing any descriptor of an open store would drop this process's locks on it, hence O_EXCL.

@@ -2,6 +2,9 @@
 
 import os
 import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -15,6 +18,7 @@ from .transaction import Transaction
 
 _IDS_TO_NAME = 5
 OURSELVES = "feedback-store"
+_acting: ContextVar[str | None] = ContextVar("acting", default=None)
 
 
 class Action(StrEnum):
@@ -35,6 +39,7 @@ class Action(StrEnum):
     EXCLUDE = auto()
     INCLUDE = auto()
     RESET = auto()
+    CORRECT = auto()
     ERASE = auto()
     EXPIRE = auto()
     CHECK_ADDED = auto()
@@ -67,7 +72,19 @@ _LATEST = rows(Event, _latest_first)
 _LATEST_ABOUT = rows(Event, _latest_first.where(journal.c.detail == parameter("detail")))
 
 
+@contextmanager
+def acting_as(name: str) -> Iterator[None]:
+    """For a server, whose operators are not the user that it runs as."""
+    before = _acting.set(name)
+    try:
+        yield
+    finally:
+        _acting.reset(before)
+
+
 def operator() -> str:
+    if name := _acting.get():
+        return name
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # containers often run under an id that has no name

@@ -30,7 +30,7 @@ def parse_id(given: str | int) -> tuple[int | None, int]:
     """The log, which a bare offset lacks, and the offset."""
     parts = _ID.fullmatch(str(given).strip())
     if not parts or int(parts[1] or 0) > MAX_LOG or int(parts[2]) > MAX_OFFSET:
-        raise UsageError(f"{given!r} is not a record's id, which looks like 1:48213")
+        raise UsageError(f"{given!r} is not a record's id, which looks like 1:48213", "id")
     return int(parts[1]) if parts[1] else None, int(parts[2])
 
 

@@ -210,6 +210,7 @@ rounds = _table(
     Column("weights", Text),  # the trainer's name for its model
     _required("time", REAL),  # when it ended
     _required("seconds", REAL),
+    _required("learned"),  # the corrections that the model gave then
     Column("paused", Integer),  # seq of the pause that it led to
     _required("changes", _Changes),
     _required("report", Text),  # rules.guard.Report, as JSON

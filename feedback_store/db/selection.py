@@ -56,16 +56,16 @@ class Filter:
                 object.__setattr__(self, name, one_of(name, given, choices))
         for name in ("model", "user"):
             if (given := getattr(self, name)) is not None and not str(given).strip():
-                raise UsageError(f"{name} is empty, and should be a name or an id")
+                raise UsageError(f"{name} is empty, and should be a name or an id", name)
         if self.log is not None and not 0 < self.log <= MAX_LOG:
-            raise UsageError(f"log is {self.log}, and should be a log's number, as in the id 1:48213")
+            raise UsageError(f"log is {self.log}, and should be a log's number, as in the id 1:48213", "log")
         if self.search is not None and not 0 < len(self.search.strip()) <= MAX_SEARCH_CHARACTERS:
-            raise UsageError(f"search should be from 1 to {MAX_SEARCH_CHARACTERS} characters long")
+            raise UsageError(f"search should be from 1 to {MAX_SEARCH_CHARACTERS} characters long", "search")
 
 
 def one_of(name: str, given: str, choices: Iterable[str]) -> str:
     if (word := given.strip().lower()) not in (known := list(choices)):
-        raise UsageError(f"{name} is {given!r}, and should be one of {', '.join(known)}")
+        raise UsageError(f"{name} is {given!r}, and should be one of {', '.join(known)}", name)
     return word
 
 
@@ -157,6 +157,15 @@ class Selection:
     def everything(self, tx: Transaction) -> list[int]:
         return self.following(tx, -1, -1)
 
+    def count(self, tx: Transaction, most: int) -> int:
+        """It counts no further than `most`."""
+        self._require_index(tx)
+        return tx.one(_count(self._shape), **self._parameters, limit=most)
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return self._shape.categories
+
     def of(self, tx: Transaction, keys: list[int]) -> list[int]:
         """Those of these records that it has."""
         if self._shape.by_ids:
@@ -169,8 +178,7 @@ class Selection:
             raise StoreError("the store was rebuilt in the middle of this search: run the command again")
 
 
-@lru_cache(maxsize=256)
-def _newest(shape: _Shape) -> Query[int]:
+def _best_index(shape: _Shape) -> str | None:
     if shape.by_ids:
         index = None
     elif shape.by_names:
@@ -181,8 +189,19 @@ def _newest(shape: _Shape) -> Query[int]:
         index = "fs_records_log"
     else:
         index = "fs_records_facets"
+    return index
+
+
+@lru_cache(maxsize=256)
+def _count(shape: _Shape) -> Query[int]:
+    some = _matching(shape, _best_index(shape)).where(_time < parameter("until")).limit(parameter("limit"))
+    return values(int, select(func.count()).select_from(some.subquery()))
+
+
+@lru_cache(maxsize=256)
+def _newest(shape: _Shape) -> Query[int]:
     until = parameter("until")
-    page = _matching(shape, index).where(_time <= until, or_(_time < until, _key < parameter("after")))
+    page = _matching(shape, _best_index(shape)).where(_time <= until, or_(_time < until, _key < parameter("after")))
     return values(int, page.order_by(_time.desc(), _key.desc()).limit(parameter("limit")))
 
 

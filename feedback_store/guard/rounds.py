@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from sqlalchemy import insert, update
@@ -10,11 +11,13 @@ from ..db import changes, sightings
 from ..db.query import Query, parameter, select_fields
 from ..db.schema import answers, rounds
 from ..db.transaction import Transaction
+from ..pool import counts
 from ..pool.steps import Step, storable
 from ..rules.changes import Changes
 from ..rules.checks import Check
 from ..rules.fields import answer_of
 from ..rules.guard import NO_REPORT, Grade, Report, judge
+from ..rules.statuses import RecordStatus
 from . import checks
 
 
@@ -27,6 +30,7 @@ class Round(NamedTuple):
     weights: str | None
     time: float
     seconds: float
+    learned: int
     paused: int | None
     changes: Changes
     report: Report
@@ -47,7 +51,9 @@ _r = rounds.c
 _all = select_fields(Round, rounds)
 EVERY = Query(_all.order_by(_r.number), _read)
 _AT = Query(_all.where(_r.number == parameter("number")), _read)
-_LATEST = Query(_all.where(_r.trainer == parameter("trainer")).order_by(_r.number.desc()).limit(1), _read)
+_LATEST = Query(
+    _all.where(_r.trainer == parameter("trainer")).order_by(_r.number.desc()).limit(parameter("most")), _read
+)
 _ADD = insert(rounds)
 _UPDATE = update(rounds).where(_r.number == parameter("round"))
 
@@ -57,9 +63,14 @@ def numbered(tx: Transaction, number: int) -> Round:
 
 
 def latest(tx: Transaction) -> Round | None:
-    """For the model that the current trainer has. One under a new name, such as a new adapter, starts with none."""
-    last = tx.first(_LATEST, trainer=tx.policy.counted_as)
-    return last if last and last.weights == sightings.last(tx).weights else None
+    return next(iter(latest_few(tx, 1)), None)
+
+
+def latest_few(tx: Transaction, most: int) -> list[Round]:
+    """Of the current trainer's model, oldest first. One under a new name, such as a new adapter, starts with none."""
+    found = tx.all(_LATEST, trainer=tx.policy.counted_as, most=most)
+    weights = sightings.last(tx).weights if found else None
+    return list(takewhile(lambda one: one.weights == weights, found))[::-1]
 
 
 def record(tx: Transaction, step: Step, responses: Mapping[Check, str]) -> Round:
@@ -90,6 +101,7 @@ def note_pause(tx: Transaction, last: Round, seq: int) -> None:
 
 def _add(tx: Transaction, step: Step, now: Changes, report: Report) -> Round:
     weights, seconds = sightings.last(tx).weights, max(tx.now - step.time, 0)
-    new = Round(step.number, step.seq, step.trainer, weights, tx.now, seconds, None, now, report)
+    learned = counts.by_status(tx)[RecordStatus.LEARNED]
+    new = Round(step.number, step.seq, step.trainer, weights, tx.now, seconds, learned, None, now, report)
     tx.run(_ADD, **new._asdict() | {"report": json.dumps(report, separators=(",", ":"))})
     return new

@@ -21,7 +21,7 @@ from ..files import replacing, same_file
 from ..formats import csv_lines, json_line
 from ..ingest.stored_lines import earlier_turns
 from . import pairing
-from .listing import feedback_rows
+from .listing import Amount, feedback_rows
 from .shapes import CSV_COLUMNS, SHAPES, LeftOutError, Row
 
 FORMATS = tuple(SHAPES)
@@ -29,6 +29,7 @@ CELL_CHARACTERS = 32_767  # Excel's limit
 TRL_TOKENS = 1024  # its default `max_length`
 _BYTES_PER_TOKEN = 4
 _RECORDS_PER_READ = 500
+_RECORDS_TO_SIZE = 2000
 _BYTES_PER_READ = 2**22
 _keys = each("keys")
 _SIZES = values(int, select(lines.c.size).select_from(_keys.join(lines, lines.c.id == _keys.c.value)))
@@ -69,6 +70,15 @@ class Export:
                 yield csv_lines([[row[name] for name in CSV_COLUMNS] for row in shaped])
             elif shaped:
                 yield "".join(f"{json_line(row)}\n" for row in shaped)
+
+    def size(self) -> Amount:
+        """The rows that it would have, going by its first records."""
+        read = made = 0
+        for rows in self._reads():
+            if read >= _RECORDS_TO_SIZE:
+                return Amount(made, exact=False)
+            read, made = read + len(rows), made + sum(1 for _ in self._shape(rows))
+        return Amount(made, exact=True)
 
     def write(self, to: Path | TextIO) -> Self:
         if not isinstance(to, Path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from sqlalchemy import TableClause, select
 
@@ -12,17 +12,18 @@ from ..db.keys import log_of, offset_of
 from ..db.query import Query, Row, among, dicts, each, parameter, select_fields
 from ..db.rows import FeedbackRow, ReplayRow, TestRow
 from ..db.schema import records, steps
-from ..db.selection import Selection, find_key
+from ..db.selection import Filter, Selection, find_key
 from ..db.transaction import Transaction
 from ..errors import UsageError
 from ..ingest import specs, stored_lines
 from ..lines import text_of
-from ..pool import tree
+from ..pool import counts, tree
 from ..rules.fields import Turn
 from ..rules.kinds import Spec
 from ..rules.statuses import RecordStatus
 
 MAX_PAGE = 1_000_000
+MAX_COUNTED = 10_000
 
 
 def _of_record(row_type: type[Row], view: TableClause) -> Query[Row]:
@@ -71,6 +72,21 @@ class Explanation:
     replays: list[ReplayRow]
     """With any trainer, and including those of records that it repeats."""
     tests: list[TestRow]
+
+
+class Amount(NamedTuple):
+    number: int
+    exact: bool
+    """If not, there are at least that many."""
+
+
+def count(db: Database, where: Filter, selection: Selection) -> Amount:
+    with db.read() as tx:
+        if where == Filter(kind=where.kind, value=where.value, status=where.status):  # which the tallies know
+            totals = counts.by_status(tx, selection.categories)
+            return Amount(totals[where.status] if where.status else sum(totals.values()), exact=True)
+        found = selection.count(tx, MAX_COUNTED + 1)
+    return Amount(min(found, MAX_COUNTED), found <= MAX_COUNTED)
 
 
 def page(db: Database, selection: Selection, limit: int, after: str | None) -> list[FeedbackRow]:

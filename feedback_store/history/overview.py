@@ -11,7 +11,7 @@ from ..db.query import Query, hinted, is_one_of, parameter, rows, values
 from ..db.schema import skips, steps
 from ..db.skips import SKIPS_SINCE
 from ..db.transaction import Transaction
-from ..rules.steps import BROKEN, Skip, StepKind, StepState
+from ..rules.steps import AFTER_OUR_STEP, BROKEN, Skip, StepKind, StepState
 from ..times import DAY
 
 ACTIVITIES = ("replaying", "busy", "held", "idle", "failing")
@@ -54,9 +54,10 @@ def _bounds(time: Column[float]) -> tuple[Query[float], Query[float]]:
 
 
 _BOUNDS = [_bounds(skips.c.first_time), _bounds(_s.time)]
+_skipped_for = func.iif(skips.c.detail == AFTER_OUR_STEP, Skip.IN_FLIGHT.value, skips.c.outcome)
 _SKIPS = rows(
     _Stretch,
-    select(skips.c.outcome, _slot(skips.c.first_time), _slot(skips.c.last_time))
+    select(_skipped_for, _slot(skips.c.first_time), _slot(skips.c.last_time))
     .distinct()
     .where(skips.c.first_time <= _now, SKIPS_SINCE),
 )
@@ -116,8 +117,6 @@ def _spans(tx: Transaction, since: float) -> list[Span]:
         for outcome, *ends in tx.all(query, since=since, now=tx.now, width=width):
             first, last = (min(max(slot, 0), SLOTS - 1) for slot in ends)
             slots[_ACTIVITY.get(outcome, otherwise)].update(range(first, last + 1))
-    # Our own replay makes the trainer busy, and the wait after it is part of replaying.
-    slots["busy"] -= slots["replaying"]
     return [
         Span(activity, since + run[0] * width, since + (run[-1] + 1) * width)
         for activity, filled in slots.items()

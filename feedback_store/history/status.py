@@ -22,7 +22,7 @@ from ..pool import counts, steps
 from ..rules.fields import Verdict
 from ..rules.kinds import CORRECTIONS, kind_of
 from ..rules.statuses import RecordStatus
-from ..rules.steps import Skip, StepKind, StepState
+from ..rules.steps import AFTER_OUR_STEP, Skip, StepKind, StepState
 from ..times import DAY, show_time
 from . import checking
 from .checking import Checks
@@ -39,7 +39,6 @@ _ENDS: dict[str, tuple[str, str | None]] = {
     Skip.CATCHING_UP: ("replay starts once the whole log is mirrored", None),
     Skip.UNREACHABLE: ("replay goes on once it answers", None),
     Skip.CONFLICT: ("replay starts after that", None),
-    Skip.IN_FLIGHT: ("", "replay goes on once it has one, by {} at the latest"),
     Skip.BACKING_OFF: ("", "the next try is at {}"),
     Skip.TOO_FEW: ("that changes when more feedback arrives", None),
     Skip.NOTHING_ELIGIBLE: ("that changes with new feedback or a `reset`", "the next record is due at {}"),
@@ -211,6 +210,10 @@ def _why(tx: Transaction, held: int | None, absence: str | None) -> tuple[str, s
         name, cause = absence, causes[absence]
     elif skip := skips.current(tx):
         name, cause = skip
+        if name == Skip.IN_FLIGHT:
+            return "replaying", f"Replay is running; {cause}."
+        if cause == AFTER_OUR_STEP:
+            return "replaying", f"Replay is running; the next step is due at {show_time(state.expected or tx.now)}."
     else:
         return "replaying", "Replay is running."
     untimed, timed = _ENDS[name]

@@ -6,15 +6,22 @@ from typing import Any
 from ..db import logs
 from ..db.engine import Database
 from ..db.keys import id_of, line_key
+from ..db.query import parameter
+from ..db.schema import lines
 from ..db.transaction import Transaction
-from ..errors import UsageError
+from ..errors import ConflictError, UsageError
 from ..formats import either
-from ..lines import MAX_LINE_BYTES, TEXT_FIELDS, encode_line, name_of
+from ..hashes import link_hash
+from ..lines import MAX_LINE_BYTES, TEXT_FIELDS, Line, encode_line, name_of, parse_line
 from ..rules.fields import UnroutableError, verdict_of
 from ..rules.kinds import KINDS, route
 from ..times import Moment, parse_moment
 from . import batch, stored_lines, storing
 from .logfile import Block
+
+_MAX_ID_CHARACTERS = 200
+_ANY_TIME = Line(ts=None)
+_LINKED = stored_lines.query(stored_lines.LINES.where(lines.c.link == parameter("link")).limit(1))
 
 
 def append(tx: Transaction, raws: Sequence[bytes], may_be_copies: bool = True) -> list[int]:
@@ -32,12 +39,27 @@ def append(tx: Transaction, raws: Sequence[bytes], may_be_copies: bool = True) -
     return [line_key(log, offset) for offset, _ in block.lines]
 
 
-def add(db: Database, kind: str, time: Moment | None, fields: dict[str, Any]) -> str:
+def add(db: Database, kind: str, time: Moment | None, fields: dict[str, Any], own_id: str | None) -> str:
+    if own_id is not None:
+        if not 0 < len(own_id := str(own_id)) <= _MAX_ID_CHARACTERS or not _is_unicode(own_id):
+            raise UsageError(
+                f"cannot add this feedback: id should be 1 to {_MAX_ID_CHARACTERS} characters of text", "id"
+            )
+        fields = fields | {"import_id": f"added:{own_id}"}
     now = db.clock.time()
-    raw = _checked_line(kind, now if time is None else parse_moment(time, now), fields)
+    raw = _checked_line(kind, now if time is None else parse_moment(time, now, field="time"), fields)
     db.open(create=True)
     with db.write() as tx:
-        return id_of(append(tx, [raw], may_be_copies=False)[0])
+        earlier = None if own_id is None else tx.first(_LINKED, link=link_hash("import", fields["import_id"]))
+        if earlier is None:
+            return id_of(append(tx, [raw], may_be_copies=False)[0])
+    if not earlier.erased and earlier.fields() | _ANY_TIME != parse_line(raw) | _ANY_TIME:
+        raise ConflictError(f"the id {own_id!r} was used for other feedback, which is {id_of(earlier.key)}", "id")
+    return id_of(earlier.key)
+
+
+def add_within(tx: Transaction, kind: str, fields: dict[str, Any]) -> int:
+    return append(tx, [_checked_line(kind, tx.now, fields)], may_be_copies=False)[0]
 
 
 def _checked_line(kind: str, time: float, fields: dict[str, Any]) -> bytes:
@@ -50,10 +72,10 @@ def _checked_line(kind: str, time: float, fields: dict[str, Any]) -> bytes:
         raise UsageError(f"cannot add this feedback: {error}") from None
     for name, value in given.items():
         if name in (*TEXT_FIELDS, "response_id", "model", "user") and not (type(value) is str and _is_unicode(value)):
-            raise UsageError(f"cannot add this feedback: {name} is not valid text")
+            raise UsageError(f"cannot add this feedback: {name} is not valid text", name)
         takers = [other for other in KINDS if name in KINDS[other].takes]
         if takers and kind not in takers:
-            raise UsageError(f"cannot add this feedback: {name} goes with {either(takers)}, not {kind}")
+            raise UsageError(f"cannot add this feedback: {name} goes with {either(takers)}, not {kind}", name)
     if "value" in given:
         given["value"] = verdict_of(given["value"])
     raw = encode_line({"kind": "feedback", "ts": time, "feedback_kind": kind, **given})

@@ -13,7 +13,7 @@ from ..rules.kinds import Spec, Stance, lesson, route
 from ..rules.statuses import is_testable
 from . import stored_lines
 
-_FIELDS = ("kind", "value", "weight", *TEXT_FIELDS)
+_FIELDS = ("replays", "kind", "value", "weight", *TEXT_FIELDS)
 _r, _view, _key = records.c, views.feedback.c, parameter("key")
 _RECORD = Query(
     select(_r.item, _r.stance, _r.turns, *(_view[name] for name in _FIELDS)).where(_r.id == _key, _view.key == _key),
@@ -29,6 +29,7 @@ class Trainable(NamedTuple):
     item: int
     spec: Spec
     testable: bool
+    replays: int
 
 
 def to_test(tx: Transaction, key: int) -> Trainable | None:
@@ -36,7 +37,7 @@ def to_test(tx: Transaction, key: int) -> Trainable | None:
     if tx.first(_CAN_BE_TESTED, key=key) is None:
         return None
     item, _, _, fields = tx.one(_RECORD, key=key)
-    return Trainable(item, lesson(fields, route(fields["kind"], fields)), testable=True)
+    return Trainable(item, lesson(fields, route(fields["kind"], fields)), True, fields["replays"])
 
 
 def read(tx: Transaction, key: int) -> Trainable:
@@ -45,4 +46,4 @@ def read(tx: Transaction, key: int) -> Trainable:
     if turns:
         fields["history"] = stored_lines.earlier_turns(tx, [key])[key]
     spec, testable = route(fields["kind"], fields), is_testable(tx.policy, stance, turns)
-    return Trainable(item, lesson(fields, spec) if testable else spec, testable)
+    return Trainable(item, lesson(fields, spec) if testable else spec, testable, fields["replays"])

@@ -1,5 +1,6 @@
 """Makes the call that a step stands for. Whatever the trainer does, the result is one that can be stored."""
 
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, cast
 
@@ -37,7 +38,9 @@ def call(trainer: Trainer, activity: Activity, order: Order) -> Result:
     step, spec = order.step, order.spec
     try:
         if step.kind is StepKind.TEST:
-            return _test(trainer, activity, spec["samples"][0]["prompt"], spec["samples"][0]["response"])
+            return _test(
+                trainer, activity, spec["samples"][0]["prompt"], spec["samples"][0]["response"], order.wants_answer
+            )
         if step.kind is StepKind.CHECK:
             return Result(StepState.DONE, responses=_answer_checks(trainer, [Check(**one) for one in spec["samples"]]))
         if step.kind in (StepKind.SAVE, StepKind.RESTORE):
@@ -83,17 +86,22 @@ def result_of(outcome: object) -> Result:
     return Result(StepState(outcome.state), outcome.batch_id, loss, error=outcome.error)
 
 
-def _test(trainer: Trainer, activity: Activity, prompt: str, wanted: str) -> Result:
+def _test(trainer: Trainer, activity: Activity, prompt: str, wanted: str, wants_answer: bool) -> Result:
+    # A token has a byte at least, so an answer that is cut there is longer than the one wanted.
+    tokens = len(answer_of(wanted).encode()) + _SPARE_TOKENS
     if offers(trainer, Scorer) and activity.can_score:
         score = _number(given := trainer.score(prompt, wanted))
         if score is None or not 0 <= score <= 1:
             found = type(given).__name__ if score is None else f"{score:g}"
             raise TrainerError(f"the trainer's `score` should return a number from 0 to 1, not {found}")
-        return Result(_verdict(score == 1), score=score)
+        instead = None
+        if score < 1 and wants_answer and offers(trainer, Answerer):
+            with suppress(Exception):  # the score stands without it
+                instead = answer_of(_answer_briefly(trainer, prompt, tokens))
+        return Result(_verdict(score == 1), score=score, answer=instead)
     if not offers(trainer, Answerer):
         raise TrainerUnavailableError("the trainer says that it cannot score now, and it has no `answer`")
-    # A token has a byte at least, so an answer that is cut there is longer than the one wanted.
-    said = _answer_briefly(trainer, prompt, len(answer_of(wanted).encode()) + _SPARE_TOKENS)
+    said = _answer_briefly(trainer, prompt, tokens)
     return Result(_verdict(answer_of(said) == answer_of(wanted)), answer=answer_of(said))
 
 

@@ -14,7 +14,7 @@ from ..pool import steps, tree
 from ..pool.steps import Step
 from ..rules import anchoring
 from ..rules.kinds import Spec
-from ..rules.statuses import RecordStatus
+from ..rules.statuses import SLOW_TO_STICK, RecordStatus
 from ..rules.steps import StepKind, StepState
 
 
@@ -25,6 +25,8 @@ class Order(NamedTuple):
     spec: Spec
     reason_once_done: str | None = None
     """For the guard's restore: what its pause should say if that succeeds."""
+    wants_answer: bool = False
+    """For a test by score: whether to ask what the model says, if it fails."""
 
 
 _r, _key = records.c, parameter("key")
@@ -37,23 +39,28 @@ def draw(tx: Transaction, top: list[tree.Node], random: Random) -> Order:
     """From the pool: a test of a testable record, or else a blind replay."""
     u = _uniform(tx, random)
     key, probability, pool_size = tree.pick(tx, top, u)
-    item, spec, testable = specs.read(tx, key)
+    item, spec, testable, replays = specs.read(tx, key)
     tx.state.draws_since_recheck += 1
     kind = StepKind.TEST if testable else StepKind.REPLAY
-    return Order(
-        steps.reserve(tx, kind, spec, key, item=item, draw=u, probability=probability, pool_size=pool_size), spec
-    )
+    step = steps.reserve(tx, kind, spec, key, item=item, draw=u, probability=probability, pool_size=pool_size)
+    # An answer costs many times what a score does, so it is asked for only now and then, and after the last replay.
+    is_slow = replays > 0 and (replays % SLOW_TO_STICK == 0 or replays == tx.policy.replay_max_per_record)
+    return Order(step, spec, wants_answer=is_slow)
 
 
 def recheck(tx: Transaction, key: int) -> Order:
-    item, spec, _ = specs.read(tx, key)
+    item, spec, _, _ = specs.read(tx, key)
     tx.state.draws_since_recheck = 0
     return Order(steps.reserve(tx, StepKind.TEST, spec, key, item=item), spec)
 
 
 def test_on_request(tx: Transaction, key: int, actor: str) -> Order | None:
     if found := specs.to_test(tx, key):
-        return Order(steps.reserve(tx, StepKind.TEST, found.spec, key, item=found.item, actor=actor), found.spec)
+        return Order(
+            steps.reserve(tx, StepKind.TEST, found.spec, key, item=found.item, actor=actor),
+            found.spec,
+            wants_answer=True,
+        )
     return None
 
 

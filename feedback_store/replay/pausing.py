@@ -21,10 +21,11 @@ Notify = Callable[[str], None]
 _POLL_S = 0.02
 
 
-def pause(db: Database, reason: str | None, notify: Notify | None) -> None:
+def pause(db: Database, reason: str | None, notify: Notify | None, wait: bool = True) -> None:
     with db.write() as tx:
         tx.state.paused = journal.write(tx, Action.PAUSE, reason=reason, actor=journal.operator())
-    _wait_for_quiet(db, notify)
+    if wait:
+        _wait_for_quiet(db, notify)
 
 
 def resume(db: Database) -> bool:

@@ -16,7 +16,7 @@ from ..rules.steps import StepKind, StepState
 from ..trainers.protocol import Reporter, Trainer, offers
 from . import calling, choosing, guarding, restarts
 from .choosing import Order
-from .decisions import Decision
+from .decisions import Decision, describe_steps
 from .watch import TrainerWatch
 
 
@@ -42,7 +42,7 @@ class Sender:
             step, order = self._take(order)
             done.append(step)
         main = next((step for step in done if step.kind is StepKind.REPLAY), done[0])
-        detail = "; ".join(map(_describe, done[done.index(main) :]))
+        detail = describe_steps(done)
         if main.kind is StepKind.CHECK and main.state is StepState.DONE:
             with self._db.read() as tx:
                 detail = str(checking.summary(tx))
@@ -125,14 +125,3 @@ def _settle(tx: Transaction, order: Order, result: Result) -> Step:
     return (
         settle_from_log(tx, step) if step.batch_id and step.state in (StepState.ENQUEUED, StepState.UNKNOWN) else step
     )
-
-
-def _describe(step: Step) -> str:
-    what = {
-        StepKind.REPLAY: f"{step.record_name} {step.objective}",
-        StepKind.TEST: step.record_name,
-        StepKind.SAVE: f"restore point {step.number}",
-        StepKind.RESTORE: f"back to restore point {step.follows}",
-    }
-    loss = "" if step.loss is None else f", loss {step.loss:.4g}"
-    return f"{what.get(step.kind, step.kind.noun)} {step.state}{loss}" + (f": {step.error}" if step.error else "")

@@ -15,11 +15,11 @@ from ..ingest.follower import Poll
 from ..pool import counts, rechecks, standing, steps, tree
 from ..pool.steps import OUTCOME_WAIT_S, Step
 from ..rules.policy import Policy
-from ..rules.steps import Skip, StepKind
+from ..rules.steps import AFTER_OUR_STEP, Skip, StepKind
 from ..trainers.protocol import Trainer
 from . import choosing, guarding, restarts
 from .choosing import Order
-from .decisions import Decision
+from .decisions import Decision, describe_steps
 from .requests import NotYetError
 from .sender import Sender, slot_lasts
 from .watch import TrainerWatch
@@ -51,6 +51,8 @@ class Teacher:
         self._last_news: tuple[int | None, int] | None = None
         self._flying_since: float | None = None
         self._first_step = 0
+        self.ended_late: str | None = None
+        """What became of a step that an earlier tick left in flight. Whoever reports it clears it."""
 
     def begin(self, tx: Transaction) -> None:
         steps.give_up_if_lost(tx)
@@ -147,7 +149,15 @@ class Teacher:
     def _busy(self, tx: Transaction) -> Decision | None:
         if (left := self.watch.busy_for()) is None:
             return None
-        return Decision(Skip.BUSY, "the trainer has not been idle for long enough", tx.now + left)
+        detail = AFTER_OUR_STEP if self._worked_last(tx) else "the trainer has not been idle for long enough"
+        return Decision(Skip.BUSY, detail, tx.now + left)
+
+    def _worked_last(self, tx: Transaction) -> bool:
+        """The traces of a step reach us up to two ticks after it."""
+        last = steps.last_taken(tx)
+        if last is None or last.ended is None or last.number < self._first_step or not slot_lasts(tx, last):
+            return False
+        return tx.now - self.watch.quiet_for() <= last.ended + 2 * (tx.state.poll_interval or 0) + 1
 
     def _in_same_slot(self, tx: Transaction, replay: Step) -> bool:
         return replay.number >= self._first_step and slot_lasts(tx, replay) and not self.watch.activity.busy
@@ -171,7 +181,8 @@ class Teacher:
         self._flying_since = since if flying else None
         if not flying and (number := self.sender.left_in_flight):
             self.sender.left_in_flight = None
-            self.watch.count_refusal(steps.numbered(tx, number))
+            self.watch.count_refusal(step := steps.numbered(tx, number))
+            self.ended_late = describe_steps([step])
         return flying
 
 

@@ -3,6 +3,7 @@
 import os
 import threading
 from contextlib import ExitStack, closing, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -78,6 +79,8 @@ class Replayer:
             with self._turn:
                 decision = self._teach(self._teacher) if self._teacher else self._mirror()
             self._expire(decision)
+            if self._teacher and self._teacher.ended_late:
+                decision, self._teacher.ended_late = replace(decision, ended_late=self._teacher.ended_late), None
             return decision
         except Exception as error:
             decision = Decision(Skip.ERROR, describe(error))

@@ -72,9 +72,12 @@ class TrainerWatch:
         elif step.ended is not None:  # one in flight may yet be refused
             self._refusals[step.kind] = 0
 
+    def quiet_for(self) -> float:
+        return self._clock.monotonic() - self._last_work
+
     def busy_for(self) -> float | None:
         """Seconds until the trainer counts as idle, or None if it does. Work seen on this tick always counts."""
-        left = self._last_work + self._threshold_s - self._clock.monotonic()
+        left = self._threshold_s - self.quiet_for()
         return max(left, 0) if left > 0 or self._working else None
 
     def backoff_left(self) -> float:

@@ -12,6 +12,9 @@ class Grade(NamedTuple):
 
     passes: bool
     passed_at_first: bool
+    first_in: int
+    last_in: int
+    """The rounds that have its first answer and its latest."""
     by_us: int = 0
     """The times that our steps made it pass, less those that they made it fail."""
     passed_in: int | None = None
@@ -68,10 +71,10 @@ def judge(before: Report, last_round: int, number: int, results: Mapping[str, bo
     ours = _put_down_to_us(flipped, between)
     grades = dict(before.grades)
     for name, passes in results.items():
-        grade = grades.get(name) or Grade(passes, passes)
+        grade = grades.get(name) or Grade(passes, passes, number, number)
         if name in ours:
-            grade = Grade(passes, grade.passed_at_first, grade.by_us + _sign(passes), None if passes else last_round)
-        grades[name] = grade._replace(passes=passes, passed_in=None if passes else grade.passed_in)
+            grade = grade._replace(by_us=grade.by_us + _sign(passes), passed_in=last_round)
+        grades[name] = grade._replace(passes=passes, last_in=number, passed_in=None if passes else grade.passed_in)
     report = before._replace(grades=grades)
     base_passed = before.base_passed + sum(passes for name, passes in results.items() if name not in before.grades)
     # What others have since repaired is no longer lost, or the noise of many spells would add up to a pause.

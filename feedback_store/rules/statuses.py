@@ -11,6 +11,8 @@ from .usage import Usage
 
 BLIND_CAP = 3
 TESTED_CAP = 60
+SLOW_TO_STICK = 12
+"""The replays after which a correction that still fails is worth a look."""
 _WAIT_AFTER_BROKEN_TEST_H = 1
 
 

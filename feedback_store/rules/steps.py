@@ -73,3 +73,7 @@ class Skip(StrEnum):
     NOTHING_ELIGIBLE = "nothing_eligible"
     BUSY = "busy"
     ERROR = "error"
+
+
+AFTER_OUR_STEP = "the quiet period after our own step has not passed"
+"""The detail of a `busy` skip that is only the pace of replay, and nobody else's use of the trainer."""

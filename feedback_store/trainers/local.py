@@ -91,7 +91,10 @@ class LocalTrainer:
         return int((logits.argmax(dim=-1) == targets).sum()) / len(targets)
 
     def answer(self, prompt: str, /) -> str:
-        return self.answer_all([prompt], ANSWER_TOKENS)[0]
+        return self.answer_briefly(prompt, ANSWER_TOKENS)
+
+    def answer_briefly(self, prompt: str, tokens: int, /) -> str:
+        return self.answer_all([prompt], tokens)[0]
 
     def answer_untrained(self, prompt: str, /) -> str:
         with self._model.disable_adapter():

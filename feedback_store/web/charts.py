@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from math import ceil
 from typing import Any
@@ -14,7 +14,7 @@ from pygal.style import Style  # type: ignore[import-untyped]
 
 from ..history.status import DAYS_SHOWN
 from ..rules.kinds import KIND_FILTERS
-from ..times import HOUR
+from ..times import DAY, HOUR
 
 Days = Sequence[Mapping[str, Any]]
 _Point = tuple[Any, str]  # a value, and what hovering over it says
@@ -23,7 +23,7 @@ _Series = tuple[str, tuple[_Point, ...]]
 _FEWEST_DAYS = 7
 _X_LABELS = 4
 _TIME_LABELS = 6
-_LABEL_STEPS_S = (1, 10, 60, 120, 300, 600, 1800, HOUR, 2 * HOUR, 4 * HOUR)
+_LABEL_STEPS_S = (1, 10, 60, 120, 300, 600, 1800, HOUR, 2 * HOUR, 4 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY)
 _LOOK = {
     "width": 360,
     "height": 210,
@@ -65,7 +65,15 @@ def thumbs_up_share(by_day: Days) -> Chart | None:
         points.append((100 * up / votes, f"{label}: {up / votes:.0%}, {up:,} of {votes:,}") if votes else (None, ""))
     if all(share is None for share, _ in points):
         return None
-    return _draw(pygal.Line, (("up", tuple(points)),), tuple(days), "%", range=(0, 100), y_labels=(0, 25, 50, 75, 100))
+    return _draw(
+        pygal.Line,
+        (("up", tuple(points)),),
+        tuple(days),
+        "%",
+        range=(0, 100),
+        allow_interruptions=True,
+        y_labels=(0, 25, 50, 75, 100),
+    )
 
 
 def loss_by_objective(losses: dict[str, list[tuple[int, float]]]) -> Chart | None:
@@ -86,13 +94,17 @@ def loss_by_objective(losses: dict[str, list[tuple[int, float]]]) -> Chart | Non
     )
 
 
-def time_labels(since: float, until: float) -> list[tuple[float, str]]:
-    """Round local times in a window of up to a day, each with its label."""
-    step = next((step for step in _LABEL_STEPS_S if until - since <= step * _TIME_LABELS), _LABEL_STEPS_S[-1])
-    zone = datetime.fromtimestamp(until, UTC).astimezone().utcoffset() or timedelta()
-    first = since + -(since + zone.total_seconds()) % step
-    moments = range(round(first), ceil(until), step)
-    return [(at, datetime.fromtimestamp(at).strftime("%H:%M" if step >= 60 else "%T")) for at in moments]
+def time_labels(since: float, until: float, zone: tzinfo | None = None) -> list[tuple[float, str]]:
+    """A few round times in a window, each with its label."""
+    least = (until - since) / _TIME_LABELS
+    step = next((step for step in _LABEL_STEPS_S if least <= step), ceil(least / DAY) * DAY)
+    offset = datetime.fromtimestamp(until, UTC).astimezone(zone).utcoffset() or timedelta()
+    first = since + -(since + offset.total_seconds()) % step
+    form = "%T" if step < 60 else "%H:%M" if step < 12 * HOUR else "%a %H:%M" if step < DAY else "%-d %b"
+    return [
+        (at, datetime.fromtimestamp(at, timezone(offset)).strftime(form))
+        for at in range(round(first), ceil(until), step)
+    ]
 
 
 def _calendar(by_day: Days) -> dict[str, Mapping[str, Any]]:

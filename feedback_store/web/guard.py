@@ -25,15 +25,19 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",  # or erased text would live on in a browser's cache
 }
+_MAX_USER_CHARACTERS = 50
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]*)?")
 
 
 class Access:
     """The rules for a server that listens on `host`."""
 
-    def __init__(self, host: str, allowed_hosts: Iterable[str], token: SecretStr | None) -> None:
+    def __init__(self, host: str, allowed_hosts: Iterable[str], token: SecretStr | None, allow_write: bool) -> None:
         secret = token.get_secret_value().strip() if token else ""
         self._digest = _digest(secret.encode(errors="surrogateescape")) if secret else None
+        if allow_write and not secret:
+            raise UsageError("--allow-write needs a token: set one in FEEDBACK_STORE_WEB_TOKEN")
+        self.form_token = hmac.digest(self._digest, b"form", "sha256").hex() if allow_write and self._digest else None
         host = host.strip("[]").lower()
         self._exposed = not _is_loopback(host)
         if self._exposed and not secret:
@@ -47,11 +51,13 @@ class Access:
                 raise UsageError(f"--allow-host is {given!r}, and should be a name such as feedback.example.org")
             self._names.add(name)
 
-    def refusal(self, headers: Headers) -> Response | None:
+    def refusal(self, method: str, headers: Headers) -> Response | None:
         # The Host comes first, so that a foreign site is never the one that asks for the token.
         if not self._is_ours(_name_in(headers.get("host", ""))):
             return PlainTextResponse("This server does not go by that name. `serve --allow-host NAME` adds one.\n", 400)
-        if self._digest and not hmac.compare_digest(_digest(_token_in(headers.get("authorization", ""))), self._digest):
+        if method not in ("GET", "HEAD") and headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+            return PlainTextResponse("Another site may not write here.\n", 403)
+        if self._digest and not hmac.compare_digest(_digest(_credentials(headers)[1]), self._digest):
             return PlainTextResponse(
                 "This needs the token: as the password, with any user name, or as a bearer token.\n",
                 401,
@@ -79,7 +85,11 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = None if scope["type"] == "lifespan" else self._access.refusal(Headers(scope=scope))
+        refusal = (
+            None
+            if scope["type"] == "lifespan"
+            else self._access.refusal(scope.get("method", "GET"), Headers(scope=scope))
+        )
         await (refusal or self._app)(scope, receive, send_with_headers)
 
 
@@ -101,14 +111,20 @@ def _is_loopback(name: str) -> bool:
     return address.is_loopback if address else name == "localhost"
 
 
-def _token_in(authorization: str) -> bytes:
-    scheme, _, credentials = authorization.encode("latin-1").partition(b" ")
+def user_in(headers: Headers) -> str:
+    """The name that was typed beside the token. Nothing vouches for it."""
+    return _credentials(headers)[0].decode(errors="replace").strip()[:_MAX_USER_CHARACTERS]
+
+
+def _credentials(headers: Headers) -> tuple[bytes, bytes]:
+    """The user's name, and the token."""
+    scheme, _, credentials = headers.get("authorization", "").encode("latin-1").partition(b" ")
     if scheme.lower() == b"basic":
         try:
-            return base64.b64decode(credentials).partition(b":")[2]
+            return base64.b64decode(credentials).partition(b":")[::2]
         except ValueError:
-            return b""
-    return credentials.strip() if scheme.lower() == b"bearer" else b""
+            return b"", b""
+    return b"", credentials.strip() if scheme.lower() == b"bearer" else b""
 
 
 def _digest(token: bytes) -> bytes:

@@ -42,6 +42,7 @@ class _StatusCollector(Collector):
         yield from _progress(status)
         for name, meaning, value in (
             ("unmirrored_bytes", "Bytes of the log that are not yet mirrored.", status.waiting_bytes),
+            ("bad_lines", "Lines of the logs that could not be read.", status.bad_lines),
             ("log_gaps", "Times that a part of a log was gone before it was mirrored.", status.gaps),
             ("lost_bytes", "Bytes in those gaps whose size is known.", status.lost_bytes),
             ("last_tick_age_seconds", "Seconds since the last tick.", status.seconds_since_tick),

@@ -195,6 +195,7 @@ CREATE TABLE fs_rounds (
     weights TEXT,
     time REAL NOT NULL,
     seconds REAL NOT NULL,
+    learned INTEGER NOT NULL,
     paused INTEGER,
     changes TEXT NOT NULL,
     report TEXT NOT NULL

@@ -8,7 +8,7 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
   for (const section of document.querySelectorAll("[data-live]")) {
     const next = fresh.getElementById(section.id);
-    if (!section.isEqualNode(next)) section.replaceWith(next);
+    if (next && !section.isEqualNode(next)) section.replaceWith(next);
   }
 }
 
