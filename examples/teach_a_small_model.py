@@ -31,4 +31,5 @@ with tempfile.TemporaryDirectory() as folder, FeedbackStore(Path(folder, "feedba
     print("\nTeaching:")
     store.replay(None, trainer=model, on_decision=lambda step: step.state and print(f"  {step.detail}"))
     interview(model, "After:")
-    print(f"\nOf the corrections, {store.status().corrections}.")
+    status = store.status()
+    print(f"\nOf the corrections, {status.corrections}.\nOf the built-in checks, {status.checks}.")

@@ -19,6 +19,7 @@ _AGE = re.compile(r"(\d+(?:\.\d+)?)\s*(s|m|h|d|w|(?:sec|second|min|minute|hr|hou
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _TIME_OF_DAY = re.compile(r"\d{1,2}(:\d\d|\s*[ap]m)[^/]*", re.IGNORECASE)
 _DAY_AND_MONTH = re.compile(r"\s*(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}\b")
+_HOURS_WITH_A_POINT = re.compile(r"[\sTt]\d{1,2}\.\d\d(?![.\d])")  # both parsers would lose the minutes of 14.30
 _MAX_CHARACTERS = 100
 _UNIX_SECONDS = re.compile(r"\d{9,10}(\.\d+)?")
 _YEAR_1000, _YEAR_9000 = -3e10, 2.2e11
@@ -78,6 +79,8 @@ def parse_window(
 
 def read_date(text: str, day_first: bool | None = None, zone: tzinfo | None = None) -> float:
     """A whole date, with or without a time. Raises ValueError."""
+    if len(text) > _MAX_CHARACTERS or _HOURS_WITH_A_POINT.search(text):
+        raise ValueError(text)
     with suppress(ValueError):
         return _in_zone(datetime.fromisoformat(text.strip().upper()), zone)
     if _DAY_AND_MONTH.match(text):
@@ -128,8 +131,6 @@ def _written(text: str, default: datetime, day_first: bool) -> datetime:
 
     # dateutil reads UTC+1 as POSIX does, which is the opposite of what people mean.
     plain = re.sub(r"(?:UTC|GMT)(?=[+-])", "", text.upper())
-    if len(plain) > _MAX_CHARACTERS or re.search(r"\s\d{1,2}\.\d\d$", plain):  # 14.30 is no number of hours
-        raise ValueError(text)
     try:
         return parse(plain, default=default, dayfirst=day_first, tzinfos=_known_zone)
     except ArithmeticError:

@@ -131,3 +131,10 @@ def test_status_loads_nothing_heavy(live_store):
     assert not re.findall(
         r"\| +(alembic|apscheduler|httpx|torch|fastapi|sqlalchemy\.orm)$", imports.stderr, re.MULTILINE
     )
+
+
+def test_help_reads_like_any_other_commands():
+    shown = cli("run", "--help").stdout + cli("erase", "--help").stdout + cli("check", "--help").stdout
+    for expected in ("run [OPTIONS] LOG\n", "erase [OPTIONS] [ID...]\n", "\n  --db PATH ", "\n  --max-replays N "):
+        assert expected in shown
+    assert [mark for mark in ("<bool>", "<str>", "{") if mark in shown] == []

@@ -61,10 +61,11 @@ def records():
         ),
         (CLEAN.replace("down", "0").replace("up,", "1.0,N/A"), "utf-8"),
         (CLEAN.replace("down", "👎").replace("up,", "👍,-").replace("Rating", "Feedback"), "utf-8"),
+        (CLEAN + "Total,,,27\n", "utf-8"),
         (ROWS, "utf-8"),
         (json.dumps(ROWS, indent=2), "utf-8-sig"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_table_gives_the_same_records_however_it_is_saved(store, content, encoding):
     assert store.import_file(saved(content, encoding)).added == 2
@@ -95,9 +96,10 @@ def test_table_gives_the_same_records_however_it_is_saved(store, content, encodi
         ([ROWS[0], ROWS[0] | {"response": ["a"]}], "line 2: response is .* should be text"),
         (json.dumps(ROWS[0], indent=1), "line 1: it is not valid JSON .* one line"),
         (json.dumps(ROWS) * 2, "more after the array"),
+        ("conversation,vote\n[{'role': 'user'}],up\n", "line 2: its conversation is no list of messages"),
         ("PK\3\4", "is a workbook"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_what_would_be_a_guess_names_its_cause_and_stores_nothing(store, content, message):
     with pytest.raises(InputError, match=message):

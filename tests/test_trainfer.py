@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import threading
 import time
 from contextlib import ExitStack
@@ -335,3 +336,12 @@ def test_unreachable_daemon_is_one_line(daemon):
     error = cli("run", SAMPLE, *EAGER, "--until-done", "--trainer-url", daemon.url, status=1).stderr
     assert error.count("\n") == 1
     assert f"cannot reach Trainfer at {daemon.url}" in error
+
+
+def test_run_tells_of_the_failed_test_and_of_an_outcome_that_comes_late(daemon, log, start):
+    daemon.defer = True
+    options = ("--trainer-url", daemon.url, "--max-drop", 1, "--anchors", 0)
+    running = start("run", write(log, CORRECTIONS), *EAGER, *options)
+    assert "test forgotten; weighted_sft enqueued" in next(line for line in running.stdout if " replayed " in line)
+    daemon.finish()
+    assert re.search(r"ended  1:\d+ weighted_sft trained, loss 0.75", running.stdout.readline())

@@ -98,7 +98,7 @@ def through_store(server: Server, seed: int, work: Work, **settings: Any) -> Ite
             reports = [json.loads(row["report"]) for row in store.sql("SELECT report FROM fs_rounds")]
             work.update(
                 paused=status.paused,
-                spells=len(store.sql("SELECT id FROM fs_spells")),
+                spells=len(store.sql("SELECT DISTINCT json_extract(changes, '$[0]') FROM fs_rounds")) - 1,
                 worst_loss=max(loss / max(passed, 1) for _, loss, _, passed in reports),
                 check_share=seconds["checked"] / sum(seconds.values()),
             )

@@ -18,17 +18,19 @@ from ..rules.statuses import RecordStatus
 from ..rules.strategies import DEFAULT_STRATEGY, STRATEGIES
 from ..store import FeedbackStore
 from . import output
+from .help import PlainCommand
 
 app = typer.Typer(
     help="Mirror a trajectory log into SQLite, and replay its feedback while the trainer is idle.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, and so users' text
 )
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Reason = Annotated[str | None, typer.Option(help="Why. Kept in the audit.")]
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Records, such as 1:48213.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Records, such as 1:48213.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every record.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 TIME_HELP = "A date, a time, today, or an age such as 90m."
@@ -131,7 +133,9 @@ def command(
         parameters = [*own.values(), *_parameters(filter_options, "Filter"), *_parameters(setting_options, "Settings")]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        group.command(name, help=function.__doc__, **typer_options)(invoke)
+        group.command(name, cls=PlainCommand, help=function.__doc__, short_help=function.__doc__, **typer_options)(
+            invoke
+        )
         return function
 
     return register

@@ -18,7 +18,9 @@ app.add_typer(db, name="db")
 @command("verify")
 def verify(
     store: FeedbackStore,
-    logs: Annotated[list[Path] | None, typer.Argument(help="Logs to compare with the mirror.", readable=False)] = None,
+    logs: Annotated[
+        list[Path] | None, typer.Argument(metavar="LOG", help="Logs to compare with the mirror.", readable=False)
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Work every past draw out again, and check the whole store. Exits 1 at the first difference."""

@@ -107,7 +107,7 @@ def resume(store: FeedbackStore) -> None:
 @command("hold", context_settings={"allow_interspersed_args": False})
 def hold(
     store: FeedbackStore,
-    child: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")],
+    child: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The command and its arguments, after --.")],
     reason: Reason = None,
 ) -> None:
     """Run a command with replay kept off the model. It starts once the replay in flight has ended."""

@@ -78,7 +78,8 @@ def run(
 def ingest(
     store: FeedbackStore,
     logs: Annotated[
-        list[Path], typer.Argument(help="Trajectory logs, plain or gzipped, oldest first.", readable=False)
+        list[Path],
+        typer.Argument(metavar="LOG", help="Trajectory logs, plain or gzipped, oldest first.", readable=False),
     ],
     as_json: Json = False,
 ) -> None:

@@ -28,6 +28,7 @@ USUAL_NAMES = {
     "user": "user user_id username user_name",
     "reason": "reason",
 }
+CONVERSATIONS = ("messages", "conversation")
 _FIELD_OF = {name: field for field, names in USUAL_NAMES.items() for name in names.split()}
 _TWO_FIELDS = {"feedback": ("value", "critique"), "correct": ("value", "better_response")}
 _MAX_WORDS, _MAX_COLUMNS = 30, 200
@@ -84,7 +85,7 @@ def assign(source: Source, found: Survey, options: Options) -> dict[str, str]:
     candidates: dict[str, list[str]] = defaultdict(list)
     for column in found.columns:
         # A conversation holds the prompt even if its last message is mapped to another field.
-        if column in _FIELD_OF and (column not in given.values() or column in ("messages", "conversation")):
+        if column in _FIELD_OF and (column not in given.values() or column in CONVERSATIONS):
             candidates[_FIELD_OF[column]].append(column)
     for column in (_TWO_FIELDS.keys() & found.columns) - set(given.values()):
         one, other = _TWO_FIELDS[column]

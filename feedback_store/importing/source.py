@@ -5,6 +5,7 @@ import csv
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
@@ -31,7 +32,7 @@ class Row(NamedTuple):
 
 def plain_name(column: str) -> str:
     """`Corrected Answer`, `correctedAnswer` and `corrected-answer` are all `corrected_answer`."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", column))
     return re.sub(r"[\W_]+", "_", words.casefold()).strip("_") or column.strip()
 
 
@@ -149,7 +150,9 @@ class Source:
         except StopIteration:
             return
         except csv.Error as error:
-            raise self.error(place, f"it is not valid CSV ({error}): check its quotes") from None
+            raise self.error(
+                place, f"it is not valid CSV ({error}): check its quotes, or if it is JSON, remove all before it"
+            ) from None
 
     def _find_header(self, text: TextIOWrapper) -> tuple[str, int]:
         """The delimiter, and the lines above the first that has most of the names that we know."""

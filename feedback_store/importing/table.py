@@ -1,5 +1,6 @@
 """Any table of prompts, responses, verdicts and corrections. It is what a file is read as if no format claims it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from .source import Source
 NAME = "a table"
 NO_FEEDBACK = "no verdict, correction or comment"
 _WORDS_TO_SHOW = 10
+_TOTAL = re.compile(r"\s*(grand |sub)?(total|sum|average|mean|count)s?:?\s*", re.IGNORECASE)
 
 
 def reader(source: Source, options: Options, progress: Progress | None) -> Reader:
@@ -44,6 +46,9 @@ class Table:
     def read(self, row: Cells) -> Iterator[Entry | str]:
         given = {name: row.get(column) for name, column in self.columns.items()}
         said = {name: cell for name, cell in given.items() if self.exact or not cells.is_blank(cell)}
+        if not self.exact and _TOTAL.fullmatch(str(given["prompt"])):  # its sums would be taught as corrections
+            yield "a row of totals"
+            return
         asked = self._question(given)
         response, better = self._answer(given, "response"), self._answer(said, "better_response")
         needs = asked.needs or response.needs or better.needs
@@ -79,8 +84,10 @@ class Table:
             if (earlier := messages_in(history)) is None:
                 raise BadRowError("its history is no list of messages with a role: add --map history= to go without")
             before += earlier
-        prompt = messages_in(given["prompt"]) or [{"role": "user", "content": self._text(given, "prompt")}]
-        return conversation(before + prompt)
+        prompt = messages_in(given["prompt"])
+        if prompt is None and self.columns["prompt"] in columns.CONVERSATIONS and not cells.is_blank(given["prompt"]):
+            raise BadRowError(f"its {self.columns['prompt']} is no list of messages with a role")
+        return conversation(before + (prompt or [{"role": "user", "content": self._text(given, "prompt")}]))
 
     def _answer(self, given: Cells, name: str) -> Conversation:
         if messages := messages_in(given.get(name)):

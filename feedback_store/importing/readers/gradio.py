@@ -25,7 +25,9 @@ def reader(source: Source, options: Options) -> Reader:
         # Gradio writes four cells under its five names.
         flag, time = (cells["flag"], cells["timestamp"]) if cells["timestamp"] else (cells["value"], cells["flag"])
         messages, index = messages_in(cells["conversation"]), re.match(r"\W*(\d{1,9})", str(cells["index"]))
-        if messages is None or index is None or int(index[1]) >= len(messages):
+        if messages is None:
+            raise BadRowError("its conversation is not the JSON of a list of messages")
+        if index is None or int(index[1]) >= len(messages):
             raise BadRowError("its index names no message in its conversation")
         if reading_cells.verdicts("", [reading_cells.word(flag)], options) is None:
             yield "a flag that is neither a like nor a dislike, which --up and --down can name"

@@ -39,4 +39,4 @@ document.getElementById("all")?.addEventListener("change", (event) => {
 });
 
 // After a form, go on from the record that it was about.
-document.getElementById(decodeURIComponent(location.hash.slice(1)))?.querySelector("input[name=id]")?.focus();
+addEventListener("load", () => document.querySelector("tr:target input[name=id]")?.focus());
