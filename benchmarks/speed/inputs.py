@@ -1,9 +1,11 @@
-"""Synthetic trajectory logs and Open WebUI exports. The same seed gives the same text."""
+"""Synthetic trajectory logs, Open WebUI exports and tables. The same seed gives the same text."""
 
+import csv
 import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -85,4 +87,15 @@ def write_export(path: Path, ratings: int) -> Path:
         }
 
     path.write_text(json.dumps([rating(number) for number in range(ratings)]))
+    return path
+
+
+def write_table(path: Path, rows: int) -> Path:
+    writer = _Writer(3)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(("question", "answer", "rating", "timestamp"))
+        for number in range(rows):
+            when = datetime.fromtimestamp(time.time() - number, UTC).isoformat(" ", "seconds")
+            table.writerow((writer.text(200), writer.text(500), writer.random.choice(("up", "down")), when))
     return path

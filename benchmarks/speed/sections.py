@@ -1,5 +1,6 @@
 """Each function measures one kind of work, and yields the rows of its table, the header first."""
 
+import os
 import re
 import resource
 import subprocess
@@ -15,10 +16,12 @@ import httpx
 from feedback_store import Activity, Decision, FeedbackStore, Filter, Outcome
 
 from . import peers
-from .inputs import RARE_WORD, Shape, write_export, write_log
+from .inputs import RARE_WORD, Shape, write_export, write_log, write_table
 from .timing import BIN, Cost, command, medians, process, seconds, show
 
 Table = Iterator[tuple[str, ...]]
+_POSTS = 3000
+_TOKEN = "benchmark"
 _UNUSUAL = (
     (Shape("long texts", length=40), 40),  # and by how much to cut the records, for a log of about the same size
     (Shape("mostly chats", chats=25), 10),
@@ -88,9 +91,38 @@ class Bench:
         }
         for name, arguments in work.items():
             yield _growth(name, *(command(self.store(size), *arguments) for size in (small, large)))
-        exports = [write_export(self.folder / f"{size}.json", size // 10) for size in (small, large)]
-        costs = [command(export.with_suffix(".db"), "import", export) for export in exports]
-        yield _growth("`import`, a tenth as many ratings", *costs)
+
+    def importing(self) -> Table:
+        yield "File", "Ratings", "Size", "`import`", "Memory", "sqlite-utils"
+        scratch = self.folder / "peer.db"
+        for name, suffix, write, options in (
+            ("Open WebUI", "json", write_export, ()),
+            ("CSV", "csv", write_table, ["--csv"]),
+        ):
+            for size in (self.sizes[0], self.sizes[1]):
+                file = write(self.folder / f"{suffix}-{size}.{suffix}", size)
+                ours = command(file.with_suffix(".db"), "import", file)
+                theirs = _afresh(scratch, BIN / "sqlite-utils", "insert", scratch, "rows", file, *options)
+                yield (
+                    *(name, f"{size:,}", f"{file.stat().st_size / 1e6:,.0f} MB", show(ours.seconds)),
+                    *(f"{ours.megabytes:.0f} MB", f"{theirs.seconds / ours.seconds:.2f}x"),
+                )
+
+    def posting(self) -> Table:
+        yield "Beside", "Records a second"
+        log = write_log(self.folder / "posted.jsonl", self.sizes[0], Shape())
+        store = log.with_suffix(".db")
+        command(store, "ingest", log)
+        run = [BIN / "feedback-store", "run", log, "--replay", "--db", store]
+        with subprocess.Popen(run, stdout=subprocess.DEVNULL) as running, _serving(store, "--allow-write") as client:
+            try:
+                body = {"kind": "rewrite", "response": "r" * 500, "better_response": "b" * 200}
+                began = time.perf_counter()
+                for number in range(_POSTS):
+                    client.post("/api/feedback", json=body | {"id": number, "prompt": f"q{number}"}).raise_for_status()
+                yield "`run --replay`", f"{_POSTS / (time.perf_counter() - began):,.0f}"
+            finally:
+                running.terminate()
 
     def reading(self) -> Table:
         yield "Interface", "Work", "1,000 records", f"{self.sizes[-1]:,} records", "Ratio"
@@ -223,12 +255,13 @@ def _expect(tick: Callable[[], Decision], outcome: str) -> None:
 
 
 @contextmanager
-def _serving(store: Path) -> Iterator[httpx.Client]:
-    arguments = [BIN / "feedback-store", "serve", "--db", store, "--port", "0"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:
+def _serving(store: Path, *options: str) -> Iterator[httpx.Client]:
+    arguments = [BIN / "feedback-store", "serve", "--db", store, "--port", "0", *options]
+    environment = os.environ | {"FEEDBACK_STORE_WEB_TOKEN": _TOKEN}
+    with subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True) as server:
         try:
             [url] = re.findall(r"http://[\d.:]+", server.stderr.readline())
-            with httpx.Client(base_url=url, trust_env=False) as client:
+            with httpx.Client(base_url=url, auth=("", _TOKEN), trust_env=False) as client:
                 yield client
         finally:
             server.terminate()
