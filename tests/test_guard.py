@@ -63,7 +63,7 @@ def test_spell_has_a_point_and_checks_around_it_and_none_run_twice(teach, store)
     assert (rounds(), len(model.points)) == ([50], 1)
     assert teach(model, "a", "b").outcome == "nothing_eligible"
     steps = [entry.outcome for entry in store.audit() if entry.state and entry.outcome != "tested"]
-    assert steps == ["checked", "saved", "replayed", "anchored", "replayed", "anchored", "checked"]
+    assert steps == ["checked", "saved", "replayed", "anchored", "replayed", *["anchored"] * 21, "checked"]
     teach(model, "c")
     teach(model)
     assert (rounds(), len(model.points), len(model.asked)) == ([50] * 3, 2, 150)

@@ -303,9 +303,32 @@ def test_each_replay_is_followed_in_its_tick_by_an_anchor_step_that_is_committed
         replayer.tick()
         assert "; anchor step trained" in replayer.tick().detail
         drain(replayer)
-    assert (model.anchored, column("SELECT replay_seq FROM anchors")) == ([True] * 5, column("SELECT seq FROM replays"))
-    assert Counter(entry.outcome for entry in store.replays_touching()) == {"replayed": 5, "anchored": 5}
-    assert "5 replays and 5 anchor steps may have" in cli("audit", "--expect-none", status=1).stderr
+    assert (model.anchored, column("SELECT replay_seq FROM anchors")) == (
+        [True] * 25,
+        column("SELECT seq FROM replays") + [None] * 20,
+    )
+    assert Counter(entry.outcome for entry in store.replays_touching()) == {"replayed": 5, "anchored": 25}
+    assert "5 replays and 25 anchor steps may have" in cli("audit", "--expect-none", status=1).stderr
+    store.verify()
+
+
+def test_new_corrections_are_followed_once_by_settling_steps_and_then_rechecked(store, log):
+    model = Anchored()
+    anchor = model.anchor
+
+    def settle(replay):
+        if len(model.anchored) == 20:
+            model.known.clear()  # as if settling had worn the corrections away
+        return anchor(replay)
+
+    model.anchor = settle
+    with store.replayer(write(log, corrections(3)), trainer=model) as replayer:
+        assert drain(replayer).outcome == "nothing_eligible"
+    assert (
+        "".join("s" if seq is None else "r" for seq in column("SELECT replay_seq FROM anchors"))
+        == "rrr" + "s" * 20 + "rrr"
+    )
+    assert statuses(store) == ["learned"] * 3
     store.verify()
 
 
@@ -339,7 +362,7 @@ def test_built_in_chats_make_up_for_a_log_with_few(open_store, log, chats):
     store.ingest(write(log, [*ordinary(chats), vote(objected, "down"), rewrite(built_in("questions")[0].prompt)]))
     store.replay(None, trainer=(model := Anchored()))
     used = anchored_prompts(model)
-    assert (used.total(), objected in used, len(used) > 80) == (202, False, True)
+    assert (used.total(), objected in used, len(used) > 80) == (242, False, True)
     assert built_in("questions")[0].prompt not in used
     assert any(prompt.startswith("ordinary") for prompt in used) == bool(chats)
     store.verify()
@@ -390,6 +413,7 @@ def test_erasing_a_chat_that_anchored_leaves_verify_and_rebuild_whole(taught, lo
         ("UPDATE fs_draws SET digest = 'x' WHERE number = 3", "another spec"),
         ("UPDATE fs_draws SET pool_size = 99 WHERE number = 3", "did not have 99 chats"),
         ("UPDATE fs_draws SET follows = 1 WHERE number = 3", "follows no replay"),
+        ("UPDATE fs_draws SET follows = NULL WHERE number = 3", "the pool was not empty"),
         ("UPDATE fs_draws SET state = 'remembered' WHERE number = 1", "no test asked for it|was learned"),
         ("UPDATE fs_records SET passed = 1 WHERE passed NOT NULL", "standing"),
         ("UPDATE fs_state SET model_changed = 1", "last change to the model"),

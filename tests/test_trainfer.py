@@ -75,7 +75,9 @@ def test_default_teaches_every_correction_of_the_sample_log_and_then_rests(daemo
         daemon.known,
         column("SELECT count(DISTINCT prompt) FROM feedback WHERE better_response NOT NULL AND objective NOT NULL")[0],
     )
-    assert column("SELECT replay_seq FROM anchors WHERE state = 'trained'") == column("SELECT seq FROM replays")
+    assert column("SELECT replay_seq FROM anchors WHERE state = 'trained' AND replay_seq") == column(
+        "SELECT seq FROM replays"
+    )
     assert f"the model gives {len(taught)} now, is learning 0, and gave up on 0" in cli("status").stdout
     sent = len(daemon.posts)
     cli(*run)

@@ -38,6 +38,8 @@ def of_record(model: Model, step: Step, index: int, model_changed: int) -> str |
 
 
 def of_anchor(tx: Transaction, model: Model, step: Step) -> str | None:
+    if step.follows is None and model.totals[RecordStatus.ELIGIBLE]:
+        return "it is a settling step, but the pool was not empty"
     logged, names = step.pool_size or 0, (step.chats or "").split()
     last, following = (ordinary_chats.line_of(tx, number) for number in (logged, logged + 1))
     if (logged and not (last and last.seq < step.seq)) or (following and following.seq < step.seq):

@@ -17,6 +17,7 @@ from ..db.transaction import Transaction, parse_policy
 from ..errors import MismatchError
 from ..lines import TRAIN_STEP
 from ..pool.steps import STEPS, Step, seeded_draw
+from ..rules.anchoring import SETTLING_STEPS
 from ..rules.steps import StepKind, StepState
 from . import choices
 from .counting import Counting
@@ -75,6 +76,7 @@ class Rerun:
         self.paused: int | None = None
         self.holds: set[int] = set()
         self.model_changed = 0
+        self._settling = 0
         self._last: Step | None = None
         self._last_taken: Step | None = None
         self._revisions: list[tuple[int, int, Claimed]] = []
@@ -161,6 +163,7 @@ class Rerun:
             of = f" of {step.record_name}" if step.record_name else ""
             raise MismatchError(f"{step.kind} {step.number} ({step.uuid}){of}: {problem}")
         self._last = step
+        self._count_settling(step)
         if step.state is not StepState.REFUSED:
             self._last_taken = step
         if step.kind is StepKind.SAVE:
@@ -168,6 +171,13 @@ class Rerun:
         if step.kind.trains:
             self.model_changed = step.seq
             self._counting.count(step._replace(state=StepState.RESERVED, cause=None))
+
+    def _count_settling(self, step: Step) -> None:
+        if step.kind is StepKind.ANCHOR and step.follows is None:
+            self._settling -= 1
+        elif step.kind is StepKind.REPLAY and step.follows is not None:
+            used = self.model.used.get((step.trainer, step.item or -1))
+            self._settling = self._settling if used and used.replays else SETTLING_STEPS
 
     def _problem_with_order(self, step: Step) -> str | None:
         """What holds under any version of the rules."""
@@ -183,7 +193,10 @@ class Rerun:
             return "another policy was in force"
         if step.kind in _ABOUT_THE_MODEL:
             return self._problem_with_guard(step)
-        if step.kind is StepKind.ANCHOR:
+        if step.kind is StepKind.ANCHOR and step.follows is None:
+            if not self._settling:
+                return "it follows no replay, and no settling step was owed"
+        elif step.kind is StepKind.ANCHOR:
             if not (
                 self._last_taken and (self._last_taken.kind, self._last_taken.number) == (StepKind.REPLAY, step.follows)
             ):

@@ -158,7 +158,7 @@ def _describe_step(step: Step) -> str:
     elif step.actor:
         why = f"asked for by {step.actor}"
     elif step.chats:
-        why = f"on {step.chats}"
+        why = f"{'settling ' if step.follows is None else ''}on {step.chats}"
     elif step.probability is None:
         why = "a recheck, as the model may have changed"
     else:

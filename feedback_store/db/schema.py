@@ -337,7 +337,7 @@ state = _table(
     "fs_state",  # one row: transaction.State
     _key("id"),
     *(_required(name) for name in ("seq", "steps", "model_changed", "draws_since_recheck", "texts_changed")),
-    *(_required(name) for name in ("index_resets", "deleted_words", "scrubs")),
+    *(_required(name) for name in ("index_resets", "deleted_words", "scrubs", "settling")),
     Column("unscrubbed", Integer),
     *(_required(name, REAL) for name in ("max_age_s", "pool_time")),
     *(Column(name, Integer) for name in ("policy_seq", "paused", "scheduler", "last_skip", "last_visit", "views")),

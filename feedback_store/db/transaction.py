@@ -26,6 +26,7 @@ class State:
     pool_time: float  # the moment that the pool's tree describes
     model_changed: int  # seq of the last thing that may have changed the model
     draws_since_recheck: int
+    settling: int  # the anchor steps that are owed once the pool is empty
     texts_changed: int  # rises whenever a stored record's text does
     index_resets: int  # how often the search index was emptied
     deleted_words: int  # 1 while the search index may hold the words of erased text

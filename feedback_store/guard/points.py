@@ -76,6 +76,7 @@ def record(tx: Transaction, step: Step, name: str) -> None:
 def record_restore(tx: Transaction, step: Step) -> None:
     """Counts, statuses and checks go back to what they were at the point."""
     [point] = [point for point in tx.all(_OF_TRAINER, trainer=step.trainer) if point.number == step.follows]
+    tx.state.settling = 0
     standing.restate_all(tx)
     if point.round is not None:
         earlier = rounds.numbered(tx, point.round)

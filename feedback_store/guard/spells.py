@@ -22,7 +22,7 @@ _WORK_PER_ROUND = 3
 class Upcoming(Enum):
     """What the scheduler would do if there were no guard."""
 
-    DRAW = auto()
+    TRAINING = auto()  # a draw, or a settling step
     RECHECK = auto()
     REST = auto()
 
@@ -51,7 +51,7 @@ def step_owed(tx: Transaction, upcoming: Upcoming, last: Round | None) -> StepKi
         tx.run(_END, spell=spell.id, ended=tx.now)
     elif spell and spell.ended is None:
         return _opening_step(tx, spell, now, last, unasked) if now.ours == spell.changes.ours else None
-    if upcoming is Upcoming.DRAW:
+    if upcoming is Upcoming.TRAINING:
         spell = Spell(spell.id + 1 if spell else 1, policy.counted_as, tx.state.steps, tx.now, None, now)
         tx.run(_BEGIN, **spell._asdict())
         return _opening_step(tx, spell, now, last, unasked)

@@ -62,10 +62,14 @@ def chosen(tx: Transaction, number: int | None) -> RestorePoint:
 def _described(tx: Transaction, point: Point) -> RestorePoint:
     report = None if point.round is None else rounds.numbered(tx, point.round).report
     since = changes.so_far(tx).since(point.changes)
-    replays = sum(
-        tx.one(_REPLAYS, after=point.number, trainer=point.trainer, start=start, end=end)
-        for start, end in lineage.current(tx).stretches
-        if end > point.seq
-    )
+    replays = _replays_since(tx, point) if since.replacements else since.replays
     passed, total = (report.passed, len(report.grades)) if report else (None, None)
     return RestorePoint(point.number, point.time, passed, total, replays, since.others, since.restarts)
+
+
+def _replays_since(tx: Transaction, point: Point) -> int:
+    """Without those that a restore, or the loss of the weights, has already undone."""
+    stretches = [(start, end) for start, end in lineage.current(tx).stretches if end > point.seq]
+    return sum(
+        tx.one(_REPLAYS, after=point.number, trainer=point.trainer, start=start, end=end) for start, end in stretches
+    )

@@ -115,7 +115,7 @@ def adopt(tx: Transaction, policy: Policy) -> None:
         return
     tx.state.policy_json = policy.model_dump_json()
     tx.state.policy_seq = journal.write(tx, journal.Action.POLICY, tx.state.policy_json, actor=journal.operator())
-    tx.state.max_age_s = policy.max_age_s
+    tx.state.max_age_s, tx.state.settling = policy.max_age_s, 0
     if policy != before:
         restate_all(tx)
 

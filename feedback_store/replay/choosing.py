@@ -10,7 +10,7 @@ from ..db.schema import records
 from ..db.statuses import HAS_STATUS, moment
 from ..db.transaction import Transaction
 from ..ingest import ordinary_chats, specs
-from ..pool import steps, tree
+from ..pool import steps, tree, usage
 from ..pool.steps import Step
 from ..rules import anchoring
 from ..rules.kinds import Spec
@@ -70,6 +70,8 @@ def replay_after(tx: Transaction, test: Step, spec: Spec) -> Order | None:
         return None
     if tx.first(_IF_IN_PLAY, key=test.record, **moment(tx, tx.now)) != test.item:
         return None
+    if tx.policy.anchors and not usage.read(tx, [test.item or 0])[test.item or 0].usage.replays:
+        tx.state.settling = anchoring.SETTLING_STEPS
     same = {name: getattr(test, name) for name in ("item", "draw", "probability", "pool_size")}
     return Order(steps.reserve(tx, StepKind.REPLAY, spec, test.record, follows=test.number, **same), spec)
 
@@ -82,12 +84,18 @@ def unanchored_replay(tx: Transaction) -> Step | None:
     return last if last.ended is not None and last.state in (StepState.TRAINED, StepState.ENQUEUED) else None
 
 
-def anchor(tx: Transaction, replay: Step, random: Random) -> Order:
+def anchor(tx: Transaction, replay: Step | None, random: Random) -> Order:
+    """After a replay, or else a settling step."""
+    if replay is None:
+        tx.state.settling -= 1
     u, logged = _uniform(tx, random), ordinary_chats.count(tx)
     chats = anchoring.choose(u, logged, tx.policy.anchors, lambda candidate: ordinary_chats.usable(tx, candidate))
     spec, names = anchoring.anchor_spec(chats), " ".join(chat.name for chat in chats)
     return Order(
-        steps.reserve(tx, StepKind.ANCHOR, spec, follows=replay.number, draw=u, pool_size=logged, chats=names), spec
+        steps.reserve(
+            tx, StepKind.ANCHOR, spec, follows=replay and replay.number, draw=u, pool_size=logged, chats=names
+        ),
+        spec,
     )
 
 

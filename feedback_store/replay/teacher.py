@@ -121,12 +121,14 @@ class Teacher:
         if counts.are_too_few(tx, eligible):
             too_few = f"there are fewer than {counted(tx.policy.replay_min_records, 'replayable record')}"
             return self._guard(tx, Upcoming.REST) or Decision(Skip.TOO_FEW, too_few)
+        if not eligible and tx.state.settling and tx.policy.anchors:
+            return self._busy(tx) or self._guard(tx, Upcoming.TRAINING) or choosing.anchor(tx, None, self._random)
         its_turn = not eligible or tx.state.draws_since_recheck >= rechecks.DRAWS_PER_RECHECK
         recheck = rechecks.first(tx) if its_turn else None
         if recheck and recheck.due <= tx.now:
             return self._guard(tx, Upcoming.RECHECK) or self._busy(tx) or choosing.recheck(tx, recheck.key)
         if eligible:
-            return self._busy(tx) or self._guard(tx, Upcoming.DRAW) or choosing.draw(tx, top, self._random)
+            return self._busy(tx) or self._guard(tx, Upcoming.TRAINING) or choosing.draw(tx, top, self._random)
         dues = [due for due in (counts.next_due(tx), recheck and recheck.due) if due]
         rest = Decision(Skip.NOTHING_ELIGIBLE, "no record is eligible", min(dues, default=None))
         return self._guard(tx, Upcoming.REST) or rest

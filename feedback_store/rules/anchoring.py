@@ -10,6 +10,8 @@ from ..hashes import hash_of
 from .kinds import Spec
 
 OBJECTIVE = "kl_anchor"
+SETTLING_STEPS = 20
+"""Anchor steps of their own, once new corrections have been taught. The last few replays are otherwise never offset."""
 _TRIES_PER_CHAT = 20
 _PROMPT_CHARACTERS = 1000
 _RESPONSE_CHARACTERS = 140  # about 28 tokens

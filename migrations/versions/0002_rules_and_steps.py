@@ -244,6 +244,7 @@ CREATE TABLE fs_state (
     pool_time REAL NOT NULL,
     model_changed INTEGER NOT NULL,
     draws_since_recheck INTEGER NOT NULL,
+    settling INTEGER NOT NULL,
     texts_changed INTEGER NOT NULL,
     index_resets INTEGER NOT NULL,
     deleted_words INTEGER NOT NULL,
@@ -261,9 +262,10 @@ CREATE TABLE fs_state (
     expected REAL
 ) STRICT;
 INSERT INTO fs_state (
-    {KEPT_OF_STATE}, steps, model_changed, draws_since_recheck, texts_changed, index_resets, deleted_words, scrubs
+    {KEPT_OF_STATE}, steps,
+    model_changed, draws_since_recheck, settling, texts_changed, index_resets, deleted_words, scrubs
 )
-SELECT {KEPT_OF_STATE}, draws, 0, 0, 0, 0, 0, 0 FROM old_state;
+SELECT {KEPT_OF_STATE}, draws, 0, 0, 0, 0, 0, 0, 0 FROM old_state;
 DROP TABLE old_state
 """
 
