@@ -13,7 +13,7 @@ from .scenario import make_scenario
 from .simulation import run
 
 HELD_OUT_SEEDS = (101, 102, 103)
-"""Tuning is done on seeds 0 and 1."""
+"""Tuning is done on seeds below 10."""
 
 
 def main() -> None:
