@@ -22,6 +22,7 @@ from support import (
     critique,
     drain,
     encode,
+    exported,
     holds_a_secret,
     rewrite,
     statuses,
@@ -29,7 +30,7 @@ from support import (
     votes,
     write,
 )
-from test_export_import import export_of, exported, rating
+from test_open_webui import export_of, rating
 
 from feedback_store import FeedbackStore, Filter, NotFoundError, Outcome, StoreError
 from feedback_store.db import engine
