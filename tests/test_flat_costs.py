@@ -48,7 +48,7 @@ class Taught:
     def teach(self):
         with self.store.replayer(self.log, trainer=self.trainer) as replayer:
             append(self.log, [rewrite("new"), vote("popular", "down", response="r1")])
-            assert {replayer.tick().outcome for _ in range(9)} == {"busy", "replayed", "tested"}
+            assert {replayer.tick().outcome for _ in range(9)} == {"busy", "replayed", "tested", "anchored"}
 
 
 @pytest.fixture(scope="module")
