@@ -354,7 +354,7 @@ def test_everything_is_taught_again_with_a_new_adapter_and_only_then(tiny, log):
         assert [len(store.replay(None)) for _ in range(2)] == [3, 0]
         Path("feedback.adapter").rename("moved away")
         assert len(store.replay(None)) == 3
-        assert store.status().anchors["trained"] == 6
+        assert store.status().anchors["trained"] == 2 * (3 + 20)  # each time, one for each replay and then settling
         store.verify()
 
 
