@@ -1,5 +1,6 @@
 """Each function measures one kind of work, and yields the rows of its table, the header first."""
 
+import json
 import os
 import re
 import resource
@@ -7,8 +8,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from http import HTTPStatus
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
@@ -109,18 +112,18 @@ class Bench:
                 )
 
     def posting(self) -> Table:
-        yield "Beside", "Records a second"
+        yield "Client", "Records a second"
         log = write_log(self.folder / "posted.jsonl", self.sizes[0], Shape())
         store = log.with_suffix(".db")
         command(store, "ingest", log)
         run = [BIN / "feedback-store", "run", log, "--replay", "--db", store]
         with subprocess.Popen(run, stdout=subprocess.DEVNULL) as running, _serving(store, "--allow-write") as client:
             try:
-                body = {"kind": "rewrite", "response": "r" * 500, "better_response": "b" * 200}
-                began = time.perf_counter()
-                for number in range(_POSTS):
-                    client.post("/api/feedback", json=body | {"id": number, "prompt": f"q{number}"}).raise_for_status()
-                yield "`run --replay`", f"{_POSTS / (time.perf_counter() - began):,.0f}"
+                for name, post in (("httpx", _post_with_httpx), ("http.client", _post_plainly)):
+                    body = {"kind": "rewrite", "response": "r" * 500, "better_response": "b" * 200}
+                    began = time.perf_counter()
+                    post(client, (body | {"id": f"{name}{n}", "prompt": f"{name} {n}?"} for n in range(_POSTS)))
+                    yield f"`{name}`", f"{_POSTS / (time.perf_counter() - began):,.0f}"
             finally:
                 running.terminate()
 
@@ -265,6 +268,22 @@ def _serving(store: Path, *options: str) -> Iterator[httpx.Client]:
                 yield client
         finally:
             server.terminate()
+
+
+def _post_with_httpx(client: httpx.Client, bodies: Iterator[dict[str, str]]) -> None:
+    for body in bodies:
+        client.post("/api/feedback", json=body).raise_for_status()
+
+
+def _post_plainly(client: httpx.Client, bodies: Iterator[dict[str, str]]) -> None:
+    headers = {"Authorization": f"Bearer {_TOKEN}", "Content-Type": "application/json"}
+    with closing(HTTPConnection(client.base_url.host, client.base_url.port)) as connection:
+        for body in bodies:
+            connection.request("POST", "/api/feedback", json.dumps(body).encode(), headers)
+            answer = connection.getresponse()
+            text = answer.read()
+            if answer.status != HTTPStatus.CREATED:
+                raise RuntimeError(text)
 
 
 def _get(clients: list[httpx.Client], records: list[str], page: str, which: int) -> None:
