@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, get_args
 
 from .. import errors
 from ..errors import FeedbackStoreError, UsageError
@@ -47,7 +47,7 @@ class Restore:
 
 
 Request = Ask | RunChecks | RunTests | Look | Restore
-_BY_NAME = {kind.__name__: kind for kind in (Ask, RunChecks, RunTests, Look, Restore)}
+_BY_NAME = {kind.__name__: kind for kind in get_args(Request)}
 
 
 class NotYetError(Exception):
