@@ -16,15 +16,18 @@ pytest.importorskip("peft")
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import save_file
 from support import rewrite, votes, write
-from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Config, LlamaConfig
 
 from feedback_store import FeedbackStore
 from feedback_store.errors import HeldError, RestoreFailedError, SampleTooLongError, TrainerError
-from feedback_store.trainers.chat_tokens import ChatEncoder
+from feedback_store.trainers.adapter import Adapter
+from feedback_store.trainers.chat_tokens import ChatEncoder, Exchange
 from feedback_store.trainers.checkpoint import AdapterFolder, Checkpoint
 from feedback_store.trainers.local import LocalTrainer
 from feedback_store.trainers.objectives import anchor_loss, hindsight_text, kto_loss, weighted_sft_loss
+from feedback_store.trainers.predicting import PackingPredictor, Predictor, predictor_for
 from feedback_store.trainers.protocol import Replay, Scorer, Trainer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -112,6 +115,8 @@ def test_corrections_teach_an_answer_that_peft_then_generates(adapter, tokenizer
         if trainer.score(PROMPT, ANSWER) < 1:
             trainer.train(CORRECTION)
     assert (trainer.score(PROMPT, ANSWER), trainer.answer(PROMPT)) == (1, ANSWER)
+    pairs = [(PROMPT, "wool and timber"), (PROMPT, ANSWER), ("What is the capital of France?", "The capital is Rome.")]
+    assert trainer.score_all(pairs) == [trainer.score(*pair) for pair in pairs]
 
     served = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32), adapter)
     chat = tokenizer.apply_chat_template(
@@ -242,7 +247,9 @@ def test_a_failed_replay_changes_nothing(twins, adapter, bad, reason):
 
 
 def test_a_finite_loss_with_a_broken_gradient_changes_nothing(twins, adapter):
-    hook = twins[0]._parameters[0].register_hook(lambda gradient: gradient * math.nan)
+    hook = next(one for one in twins[0]._adapter.model.parameters() if one.requires_grad).register_hook(
+        lambda gradient: gradient * math.nan
+    )
     assert twins[0].train(CORRECTION).error == "the gradient is not finite"
     hook.remove()
     assert_twins_train_alike(twins, adapter)
@@ -282,6 +289,63 @@ def test_anchor_steps_pull_the_model_back_towards_its_base(tiny, adapter):
     losses = [trainer.anchor(anchor).loss for _ in range(60)]
     # The first few still have the momentum of the corrections.
     assert 0 < losses[-1] < min(losses[0], max(losses) / 2)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "packs"),
+    [
+        *((family, {}, True) for family in ("llama", "mistral", "qwen2", "qwen3")),
+        ("llama", {"attn_implementation": "eager"}, True),
+        ("mistral", {"sliding_window": 4}, False),
+    ],
+)
+def test_exchanges_in_one_row_give_the_predictions_and_gradients_that_they_give_alone(family, options, packs):
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 8, "vocab_size": 50}
+    config = AutoConfig.for_model(
+        family, **sizes, num_attention_heads=2, num_key_value_heads=1, initializer_range=0.5, **options
+    )
+    adapter = Adapter(AutoModelForCausalLM.from_config(config), family, torch.device("cpu"), learning_rate=0.1)
+    quick, plain = predictor_for(adapter.model), Predictor(adapter.model)
+    assert isinstance(quick, PackingPredictor) == packs
+    prompts = [1, 2, 3, 4, 5], [1, 2, 3], [1, 2, 3], [1, 2, *[7, 8] * 300], [9], [1, 2, 9, 9]
+    exchanges = [Exchange(prompt, list(range(10 + n, 12 + 2 * n))) for n, prompt in enumerate(prompts)]
+    untrained = plain.reference_logits(exchanges)
+    adapter.descend(next(plain.logits(exchanges)).square().mean())
+    trained = [one for one in adapter.model.parameters() if one.requires_grad]
+    found = []
+    for predictor in (quick, plain):
+        logits = torch.cat(list(predictor.logits(exchanges)))
+        found.append((logits, torch.autograd.grad(logits.square().mean(), trained)))
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
+    assert not torch.allclose(found[0][0], untrained, atol=0.1)
+    for _ in range(2):
+        torch.testing.assert_close(quick.reference_logits(exchanges), untrained, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("between", [None, CORRECTION, THUMBS_DOWN, "restore"])
+@pytest.mark.parametrize("step", [CORRECTION, THUMBS_DOWN])
+def test_a_test_before_a_step_does_not_change_that_step(twins, between, step):
+    outcomes = []
+    for trainer in twins:
+        trainer.save("point")
+        trainer.train(CORRECTION)
+        if trainer is twins[0]:
+            trainer.score(PROMPT, ANSWER)
+        if between:
+            trainer.restore("point") if between == "restore" else trainer.train(between)
+        outcomes.append([trainer.train(step) for _ in range(2)])
+    assert outcomes[0] == outcomes[1] and outcomes[0][1].state == "trained"
+
+
+def test_optimizer_that_was_saved_matrix_by_matrix_resumes(twins, tiny, adapter):
+    """That is how the first release saved it."""
+    saved = AdapterFolder(adapter).load()
+    sizes, apart = [weight.numel() for weight in twins[0]._adapter.weights().values()], {}
+    for slot in ("exp_avg", "exp_avg_sq"):
+        for number, piece in enumerate(saved.optimizer[f"0.{slot}"].split(sizes)):
+            apart |= {f"{number}.{slot}": piece.view(16, -1).clone(), f"{number}.step": torch.tensor(2.0)}
+    save_file(apart, adapter / "optimizer-2.safetensors")
+    assert_twins_train_alike((LocalTrainer(tiny, adapter, learning_rate=0.01), twins[1]), adapter)
 
 
 def test_anchor_loss_weighs_the_first_token_as_much_as_all_positions():

@@ -423,3 +423,48 @@ def test_verify_names_damage_to_teaching(taught, damage, named):
     query(damage)
     with pytest.raises(MismatchError, match=named):
         taught.verify()
+
+
+class BatchLearner(Learner):
+    def __init__(self, meanwhile=lambda: None):
+        super().__init__()
+        self.meanwhile, self.batches = meanwhile, []
+
+    def score_all(self, pairs):
+        self.batches.append(len(pairs))
+        self.meanwhile()
+        return [self.score(*pair) for pair in pairs]
+
+
+def test_rechecks_come_in_batches_and_each_is_a_step_of_its_own(store, log):
+    with store.replayer(write(log, corrections(20)), trainer=(model := BatchLearner())) as replayer:
+        drain(replayer)
+        oldest = column("SELECT name FROM fs_records ORDER BY passed")
+        for record in oldest[1:3]:
+            del model.known[store.show(record).feedback["prompt"]]
+        append(log, [LIVE_STEP])
+        assert replayer.tick().outcome == "busy"
+        detail = replayer.tick().detail
+        assert (model.batches[-1], f"{oldest[2]} test forgotten; {oldest[3]} test remembered" in detail) == (12, True)
+        assert {row["id"] for row in store.list(Filter(status="eligible"))} == set(oldest[1:3])
+        drain(replayer)
+    assert (statuses(store), len(model.known)) == (["learned"] * 20, 20)
+    assert column("SELECT count(*) FROM tests") == [len(model.scored)]
+    store.verify()
+
+
+@pytest.mark.parametrize("trouble", ["an error", "an exclusion", "a pause"])
+def test_batch_of_rechecks_that_is_disturbed_counts_for_its_first_record_only(store, log, trouble):
+    def meanwhile():
+        if trouble == "an error":
+            raise SampleTooLongError("one of them")
+        store.pause(wait=False) if trouble == "a pause" else store.exclude(Filter(search="q1"))
+
+    with store.replayer(write(log, corrections(5)), trainer=(model := BatchLearner())) as replayer:
+        drain(replayer)
+        append(log, [LIVE_STEP])
+        assert replayer.tick().outcome == "busy"
+        [before], model.meanwhile = column("SELECT count(*) FROM tests"), meanwhile
+        assert replayer.tick().state == "remembered"
+    assert column("SELECT count(*) FROM tests") == [before + 1]
+    store.verify()

@@ -4,16 +4,19 @@ The arithmetic is the product's. Each forward pass is replayed from a CUDA graph
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import takewhile
 
 import torch
 
+from feedback_store.pieces import pieces
 from feedback_store.trainers.chat_tokens import Exchange
 from feedback_store.trainers.checkpoint import Checkpoint
 from feedback_store.trainers.local import LocalTrainer
+from feedback_store.trainers.predicting import PackingPredictor
 
 _WIDTH_STEP = 32
 _ROWS_PER_BATCH = 50
+_ROWS_PER_SCORING = 12
 
 
 class _Layers(torch.nn.Module):
@@ -34,52 +37,56 @@ class _Layers(torch.nn.Module):
 class GraphedTrainer(LocalTrainer):
     def __init__(self, *arguments, **options) -> None:
         super().__init__(*arguments, **options)
-        self._llama = self._model.get_base_model()
-        self._graphs, self._points = {}, {}
+        self._predictor, self._points = _GraphedPredictor(self._adapter.model), {}
 
     def save(self, name: str) -> None:
-        self._points[name] = {key: weight.clone() for key, weight in self._weights.items()}
+        self._points[name] = self._adapter.weights()
 
     def restore(self, name: str) -> None:
         """Only the weights, as a run ends at its first pause."""
-        self._restore(replace(self._saved, weights=self._points[name]))
+        self._restore(Checkpoint(0, 0, {}, self._points[name], {}))
         self._save(self._saved.step + 1, self._saved.kto_baseline)
 
     def _save(self, step: int, kto_baseline: float) -> None:
-        self._saved = Checkpoint(step, kto_baseline, {}, self._weights, {}, self._name)
+        self._saved = Checkpoint(step, kto_baseline, {}, {}, {}, self._name)
 
-    def _response_logits(self, exchanges: Sequence[Exchange]) -> tuple[torch.Tensor, torch.Tensor]:
-        hidden = self._hidden(self._padded([one.prompt + one.response for one in exchanges]))
-        spans = [own[len(one.prompt) - 1 :][: len(one.response)] for own, one in zip(hidden, exchanges, strict=True)]
-        targets = torch.tensor([token for one in exchanges for token in one.response], device=self._device)
-        return self._llama.lm_head(torch.cat(spans)).float(), targets
+
+class _GraphedPredictor(PackingPredictor):
+    def __init__(self, model) -> None:
+        super().__init__(model)
+        self._graphs, self._trained = {}, next(one for one in model.parameters() if one.requires_grad)
 
     @torch.no_grad()
-    def _generate(self, prompts: Sequence[str], tokens: int) -> list[str]:
+    def generate(self, prompts: Sequence[list[int]], tokens: int, stops: list[int]) -> list[list[int]]:
         if len(prompts) > _ROWS_PER_BATCH:
-            return self._generate(prompts[:_ROWS_PER_BATCH], tokens) + self._generate(prompts[_ROWS_PER_BATCH:], tokens)
-        given = [self._encoder.encode_prompt(prompt)[0] for prompt in prompts]
-        given += given[:1] * (_ROWS_PER_BATCH - len(given))
-        ids, rows = self._padded(given, tokens), torch.arange(len(given), device=self._device)
-        ends = torch.tensor([len(row) for row in given], device=self._device)
+            return [row for some in pieces(prompts, _ROWS_PER_BATCH) for row in self.generate(some, tokens, stops)]
+        given = [*prompts, *prompts[:1] * (_ROWS_PER_BATCH - len(prompts))]
+        ids, rows = self._padded(given, tokens), torch.arange(len(given), device=self.device)
+        ends = torch.tensor([len(row) for row in given], device=self.device)
         for made in range(tokens):
-            ids[rows, ends + made] = self._llama.lm_head(self._hidden(ids)[rows, ends + made - 1]).argmax(-1)
-        stops, responses = self._encoder.stop_tokens, []
-        for prompt, row in zip(given[: len(prompts)], ids.tolist(), strict=False):
-            said = [*row[len(prompt) :][:tokens], stops[0]]
-            responses.append(self._encoder.decode(said[: min(map(said.index, set(stops) & set(said)))]))
-        return responses
+            ids[rows, ends + made] = self._to_logits(self._hidden(ids)[rows, ends + made - 1]).argmax(-1)
+        said = (row[len(prompt) :][:tokens] for prompt, row in zip(prompts, ids.tolist(), strict=False))
+        return [list(takewhile(lambda token: token not in stops, row)) for row in said]
+
+    def _states(self, exchanges: Sequence[Exchange]) -> torch.Tensor:
+        rows = [one.prompt + one.response for one in exchanges]
+        hidden = self._hidden(
+            self._padded(rows + rows[:1] * (0 if torch.is_grad_enabled() else -len(rows) % _ROWS_PER_SCORING))
+        )
+        return torch.cat(
+            [own[len(one.prompt) - 1 :][: len(one.response)] for own, one in zip(hidden, exchanges, strict=False)]
+        )
 
     def _padded(self, rows: list[list[int]], room: int = 0) -> torch.Tensor:
         """To one of a few widths, as each shape needs its own graph."""
         width = -(-(max(map(len, rows)) + room) // _WIDTH_STEP) * _WIDTH_STEP
-        return torch.tensor([row + [0] * (width - len(row)) for row in rows], device=self._device)
+        return torch.tensor([row + [0] * (width - len(row)) for row in rows], device=self.device)
 
     def _hidden(self, ids: torch.Tensor) -> torch.Tensor:
         # Turning the adapter off also freezes it.
-        key = ids.shape, torch.is_grad_enabled(), self._parameters[0].requires_grad
+        key = ids.shape, torch.is_grad_enabled(), self._trained.requires_grad
         if key not in self._graphs:
-            self._graphs[key] = _capture(_Layers(self._llama.model), ids)
+            self._graphs[key] = _capture(_Layers(self._base.model), ids)
         return self._graphs[key](ids)
 
 

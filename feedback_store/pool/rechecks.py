@@ -11,13 +11,15 @@ from . import usage
 
 DRAWS_PER_RECHECK = 4
 """While the pool is not empty."""
+RECHECKS_PER_BATCH = 12
+"""Once it is, for a trainer that can score many at once."""
 
 _head = (
     select(records.c.id, *usage.ITEM_COLUMNS)
     .join(items, items.c.item == records.c.item)
     .where(records.c.passed < parameter("changed"))
     .order_by(records.c.passed)
-    .limit(1)
+    .limit(parameter("most"))
 )
 _HEAD = Query(hinted(_head, records, "fs_records_passed"), lambda row: (row[0], usage.item_from(row[1:])))
 
@@ -27,10 +29,7 @@ class Recheck(NamedTuple):
     due: float
 
 
-def first(tx: Transaction) -> Recheck | None:
-    """None if the model cannot have changed since any learned record was tested."""
-    found = tx.first(_HEAD, changed=tx.state.model_changed) if tx.policy.tests else None
-    if found is None:
-        return None
-    key, item = found
-    return Recheck(key, tx.policy.strategy.due(tx.policy, item.usage) or tx.now)
+def queue(tx: Transaction, most: int) -> list[Recheck]:
+    """Its head. It is empty if the model cannot have changed since any learned record was tested."""
+    found = tx.all(_HEAD, changed=tx.state.model_changed, most=most) if tx.policy.tests else []
+    return [Recheck(key, tx.policy.strategy.due(tx.policy, item.usage) or tx.now) for key, item in found]

@@ -75,7 +75,9 @@ class Result:
     error: str | None = None
     answer: str | None = None
     responses: Sequence[str] = ()
-    """To checks. They are not stored with the step."""
+    """To checks. Neither these nor the next are stored with the step."""
+    alongside: Sequence["Result"] = ()
+    """Of the rechecks that were made in the same call."""
 
 
 _s = steps.c
@@ -101,12 +103,14 @@ def seeded_draw(seed: int, number: int) -> float:
     return (int.from_bytes(hashlib.sha256(f"{seed}:{number}".encode()).digest()[:8]) >> 11) / 2**53
 
 
-def reserve(tx: Transaction, kind: StepKind, spec: Spec, record: int | None = None, **about: Any) -> Step:
+def reserve(
+    tx: Transaction, kind: StepKind, spec: Spec, record: int | None = None, at: float | None = None, **about: Any
+) -> Step:
     """`about` has the fields of `Step` that say what it is about, and how that was chosen."""
     state = tx.state
     state.steps += 1
     step = Step(
-        *(state.steps, tx.next_seq(), str(uuid.uuid4()), kind, tx.policy.counted_as, state.policy_seq, tx.now),
+        *(state.steps, tx.next_seq(), str(uuid.uuid4()), kind, tx.policy.counted_as, state.policy_seq, at or tx.now),
         *(spec["objective"], digest_of(spec), record, None if record is None else id_of(record)),
         **about,
     )
@@ -131,7 +135,7 @@ def settle(tx: Transaction, before: Step, result: Result, at: float | None = Non
         "error": storable(result.error),
         "answer": storable(result.answer),
     }
-    del outcome["responses"]
+    del outcome["responses"], outcome["alongside"]
     tx.run(_UPDATE, step=before.number, **outcome)
     step = before._replace(**outcome)
     if before.state is StepState.RESERVED and step.state is not StepState.REFUSED and step.kind.trains:

@@ -1,6 +1,7 @@
 """Makes the call that a step stands for. Whatever the trainer does, the result is one that can be stored."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, cast
 
@@ -9,6 +10,7 @@ from ..pieces import pieces
 from ..pool.steps import Result
 from ..rules.checks import Check
 from ..rules.fields import answer_of
+from ..rules.kinds import Spec
 from ..rules.steps import Cause, StepKind, StepState
 from ..trainers.protocol import (
     Activity,
@@ -16,6 +18,7 @@ from ..trainers.protocol import (
     Answerer,
     BaseAnswerer,
     BatchAnswerer,
+    BatchScorer,
     BriefAnswerer,
     Outcome,
     Replay,
@@ -34,13 +37,15 @@ def can_test(trainer: object, activity: Activity) -> bool:
     return offers(trainer, Answerer) or (offers(trainer, Scorer) and activity.can_score)
 
 
+def can_score_all(trainer: object, activity: Activity) -> bool:
+    return offers(trainer, Scorer) and offers(trainer, BatchScorer) and activity.can_score
+
+
 def call(trainer: Trainer, activity: Activity, order: Order) -> Result:
     step, spec = order.step, order.spec
     try:
         if step.kind is StepKind.TEST:
-            return _test(
-                trainer, activity, spec["samples"][0]["prompt"], spec["samples"][0]["response"], order.wants_answer
-            )
+            return _test_all(trainer, order) or _test(trainer, activity, *_pair(spec), order.wants_answer)
         if step.kind is StepKind.CHECK:
             return Result(StepState.DONE, responses=_answer_checks(trainer, [Check(**one) for one in spec["samples"]]))
         if step.kind in (StepKind.SAVE, StepKind.RESTORE):
@@ -86,19 +91,38 @@ def result_of(outcome: object) -> Result:
     return Result(StepState(outcome.state), outcome.batch_id, loss, error=outcome.error)
 
 
+def _pair(spec: Spec) -> tuple[str, str]:
+    return spec["samples"][0]["prompt"], spec["samples"][0]["response"]
+
+
+def _test_all(trainer: Trainer, order: Order) -> Result | None:
+    """None for a lone test, and if the batch fails, as the fault may lie with any of its records."""
+    if order.alongside:
+        pairs = [_pair(order.spec), *(_pair(other.spec) for _, other in order.alongside)]
+        with suppress(Exception):
+            scores = cast(BatchScorer, trainer).score_all(pairs)
+            first, *others = (_scored(score) for _, score in zip(pairs, scores, strict=True))
+            return replace(first, alongside=others)
+    return None
+
+
+def _scored(given: object) -> Result:
+    score = _number(given)
+    if score is None or not 0 <= score <= 1:
+        found = type(given).__name__ if score is None else f"{score:g}"
+        raise TrainerError(f"the trainer's `score` should return a number from 0 to 1, not {found}")
+    return Result(_verdict(score == 1), score=score)
+
+
 def _test(trainer: Trainer, activity: Activity, prompt: str, wanted: str, wants_answer: bool) -> Result:
     # A token has a byte at least, so an answer that is cut there is longer than the one wanted.
     tokens = len(answer_of(wanted).encode()) + _SPARE_TOKENS
     if offers(trainer, Scorer) and activity.can_score:
-        score = _number(given := trainer.score(prompt, wanted))
-        if score is None or not 0 <= score <= 1:
-            found = type(given).__name__ if score is None else f"{score:g}"
-            raise TrainerError(f"the trainer's `score` should return a number from 0 to 1, not {found}")
-        instead = None
-        if score < 1 and wants_answer and offers(trainer, Answerer):
+        result = _scored(trainer.score(prompt, wanted))
+        if result.state is StepState.FORGOTTEN and wants_answer and offers(trainer, Answerer):
             with suppress(Exception):  # the score stands without it
-                instead = answer_of(_answer_briefly(trainer, prompt, tokens))
-        return Result(_verdict(score == 1), score=score, answer=instead)
+                return replace(result, answer=answer_of(_answer_briefly(trainer, prompt, tokens)))
+        return result
     if not offers(trainer, Answerer):
         raise TrainerUnavailableError("the trainer says that it cannot score now, and it has no `answer`")
     said = _answer_briefly(trainer, prompt, tokens)

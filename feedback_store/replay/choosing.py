@@ -1,5 +1,6 @@
 """Chooses what each kind of step is about, and reserves it."""
 
+from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from ..db.schema import records
 from ..db.statuses import HAS_STATUS, moment
 from ..db.transaction import Transaction
 from ..ingest import ordinary_chats, specs
+from ..ingest.specs import Trainable
 from ..pool import steps, tree, usage
 from ..pool.steps import Step
 from ..rules import anchoring
@@ -27,6 +29,8 @@ class Order(NamedTuple):
     """For the guard's restore: what its pause should say if that succeeds."""
     wants_answer: bool = False
     """For a test by score: whether to ask what the model says, if it fails."""
+    alongside: Sequence[tuple[int, Trainable]] = ()
+    """For a recheck: the records behind it in the queue, by key, to be scored in the same call."""
 
 
 _r, _key = records.c, parameter("key")
@@ -48,10 +52,10 @@ def draw(tx: Transaction, top: list[tree.Node], random: Random) -> Order:
     return Order(step, spec, wants_answer=is_slow)
 
 
-def recheck(tx: Transaction, key: int) -> Order:
-    item, spec, _, _ = specs.read(tx, key)
+def recheck(tx: Transaction, keys: Sequence[int]) -> Order:
+    (key, first), *others = [(key, specs.read(tx, key)) for key in keys]
     tx.state.draws_since_recheck = 0
-    return Order(steps.reserve(tx, StepKind.TEST, spec, key, item=item), spec)
+    return Order(steps.reserve(tx, StepKind.TEST, first.spec, key, item=first.item), first.spec, alongside=others)
 
 
 def test_on_request(tx: Transaction, key: int, actor: str) -> Order | None:

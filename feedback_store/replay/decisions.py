@@ -1,6 +1,7 @@
 """What a tick decided."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from ..rules.steps import StepKind
@@ -25,8 +26,8 @@ class Decision:
 
 def describe_steps(steps: list["Step"]) -> str:
     """For those of one idle slot."""
-    record = next((f"{step.record_name} " for step in steps if step.record_name), "")
-    return record + "; ".join(map(_describe, steps))
+    about = groupby(steps, lambda step: step.record_name)
+    return "; ".join((f"{record} " if record else "") + "; ".join(map(_describe, own)) for record, own in about)
 
 
 def _describe(step: "Step") -> str:

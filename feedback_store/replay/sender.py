@@ -39,8 +39,8 @@ class Sender:
         done: list[Step] = []
         order: Order | None = first
         while order:
-            step, order = self._take(order)
-            done.append(step)
+            taken, order = self._take(order)
+            done += taken
         main = next((step for step in done if step.kind is StepKind.REPLAY), done[0])
         detail = describe_steps(done)
         if main.kind is StepKind.CHECK and main.state is StepState.DONE:
@@ -52,7 +52,7 @@ class Sender:
 
     def send_alone(self, order: Order) -> Step:
         """For a step that an operator asked for, which nothing follows."""
-        return self._take(order)[0]
+        return self._take(order)[0][0]
 
     def catch_up(self) -> None:
         """Records an answer that the store could not take when it came, or one that the trainer has only now."""
@@ -63,7 +63,7 @@ class Sender:
         if self._reporter and not self._watch.unreachable:
             self._ask_for_outcome(self._reporter)
 
-    def _take(self, order: Order) -> tuple[Step, Order | None]:
+    def _take(self, order: Order) -> tuple[list[Step], Order | None]:
         result = calling.call(self._trainer, self._watch.activity, order)
         self._unrecorded = (order, result)
         if order.step.kind.trains:
@@ -76,6 +76,7 @@ class Sender:
                 self._read_log()  # the daemon has usually written the outcome before it replies
         counted = None if checked or result.batch_id else self._watch.overlook_own_step()
         with self._db.write() as tx:
+            undisturbed = tx.state.seq == order.step.seq
             if checked:
                 restarts.notice(tx, self._watch)
             if counted is not None:
@@ -83,11 +84,12 @@ class Sender:
             elif result.state is StepState.ENQUEUED and self._watch.activity.steps is not None:
                 restarts.note_owed_step(tx)
             step = _settle(tx, order, result)
+            others = _record_alongside(tx, order, result) if undisturbed else []
             following = self._follow(tx, step, order)
             if not (step.kind is StepKind.TEST and following):
                 tx.count("ticks", step.kind.outcome)
         self._recorded(step)
-        return step, following
+        return [step, *others], following
 
     def _recorded(self, step: Step) -> None:
         self._unrecorded, self.left_in_flight = None, step.number if step.ended is None else None
@@ -117,6 +119,14 @@ class Sender:
 def slot_lasts(tx: Transaction, replay: Step) -> bool:
     """Whether nobody has used the model since that replay."""
     return (tx.state.last_visit or 0) < replay.seq
+
+
+def _record_alongside(tx: Transaction, order: Order, result: Result) -> list[Step]:
+    """They train nothing, so they can be written down afterwards, provided that nothing else has happened since."""
+    return [
+        steps.settle(tx, steps.reserve(tx, StepKind.TEST, other.spec, key, order.step.time, item=other.item), own)
+        for (key, other), own in zip(order.alongside, result.alongside, strict=False)
+    ]
 
 
 def _settle(tx: Transaction, order: Order, result: Result) -> Step:

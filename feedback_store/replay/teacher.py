@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from random import Random, SystemRandom
 
 from ..db import holds, journal
@@ -18,6 +19,7 @@ from ..rules.policy import Policy
 from ..rules.steps import AFTER_OUR_STEP, Skip, StepKind
 from ..trainers.protocol import Trainer
 from . import choosing, guarding, restarts
+from .calling import can_score_all
 from .choosing import Order
 from .decisions import Decision, describe_steps
 from .requests import NotYetError
@@ -124,12 +126,15 @@ class Teacher:
         if not eligible and tx.state.settling and tx.policy.anchors:
             return self._busy(tx) or self._guard(tx, Upcoming.TRAINING) or choosing.anchor(tx, None, self._random)
         its_turn = not eligible or tx.state.draws_since_recheck >= rechecks.DRAWS_PER_RECHECK
-        recheck = rechecks.first(tx) if its_turn else None
-        if recheck and recheck.due <= tx.now:
-            return self._guard(tx, Upcoming.RECHECK) or self._busy(tx) or choosing.recheck(tx, recheck.key)
+        at_once = (
+            rechecks.RECHECKS_PER_BATCH if not eligible and can_score_all(self.trainer, self.watch.activity) else 1
+        )
+        queue = rechecks.queue(tx, at_once) if its_turn else []
+        if due_now := [one.key for one in takewhile(lambda one: one.due <= tx.now, queue)]:
+            return self._guard(tx, Upcoming.RECHECK) or self._busy(tx) or choosing.recheck(tx, due_now)
         if eligible:
             return self._busy(tx) or self._guard(tx, Upcoming.TRAINING) or choosing.draw(tx, top, self._random)
-        dues = [due for due in (counts.next_due(tx), recheck and recheck.due) if due]
+        dues = [due for due in (counts.next_due(tx), queue[0].due if queue else None) if due]
         rest = Decision(Skip.NOTHING_ELIGIBLE, "no record is eligible", min(dues, default=None))
         return self._guard(tx, Upcoming.REST) or rest
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
 
-from feedback_store.errors import SampleTooLongError
-from feedback_store.rules.fields import Turn
+from ..errors import SampleTooLongError
+from ..rules.fields import Turn
 
 _THINK, _END_OF_THINKING = "<think>", "</think>"
 

@@ -1,27 +1,21 @@
 """The `local` trainer: a LoRA adapter, trained in this process. It needs the `local` extra."""
 
-import inspect
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from feedback_store.errors import RestoreFailedError, SampleTooLongError, TrainerError, describe
-from feedback_store.trainers.chat_tokens import ChatEncoder, Exchange
-from feedback_store.trainers.checkpoint import AdapterFolder, Checkpoint
-from feedback_store.trainers.objectives import Sample, anchor_loss, hindsight_loss, kto_loss, weighted_sft_loss
-from feedback_store.trainers.protocol import Activity, Outcome, Replay
+from ..errors import RestoreFailedError, SampleTooLongError, TrainerError, describe
+from .adapter import Adapter
+from .chat_tokens import ChatEncoder, Exchange
+from .checkpoint import AdapterFolder, Checkpoint
+from .objectives import Sample, anchor_loss, hindsight_loss, kto_loss, weighted_sft_loss
+from .predicting import predictor_for
+from .protocol import Activity, Outcome, Replay
 
-LORA_RANK = 16
-LORA_ALPHA = 32
-LORA_LAYERS = ("q_proj", "v_proj", "up_proj", "down_proj")
-MAX_GRADIENT_NORM = 1.0
 ANCHOR_TOKENS = 28
 ANSWER_TOKENS = 256
 REASONING_TOKENS = 1024
@@ -49,22 +43,18 @@ class LocalTrainer:
         if saved and (made_for := saved.config.get("base_model_name_or_path")) != name:
             raise TrainerError(f"the adapter in {adapter_dir} was made for {made_for}, not {name}; choose another")
 
-        self._device = _best_device()
+        device = _best_device()
         with _as_trainer_error(f"cannot load the model {name}"):
-            base = AutoModelForCausalLM.from_pretrained(name, dtype=dtype or _default_dtype(self._device))
+            base = AutoModelForCausalLM.from_pretrained(name, dtype=dtype or _default_dtype(device))
             tokenizer = AutoTokenizer.from_pretrained(name)
             if not tokenizer.chat_template:
                 raise TrainerError("it has no chat template; choose an instruction-tuned model")
             context = getattr(base.config, "max_position_embeddings", None) or max_tokens
             self._encoder = ChatEncoder(tokenizer, min(max_tokens, context))
-            self._can_skip_logits = "logits_to_keep" in inspect.signature(base.forward).parameters
-            # Evaluation mode turns dropout off, which would blur scores and KTO's log-ratio. Gradients still flow.
-            self._model = PeftModel(base, _lora_config(base, name)).to(self._device).eval()
+            self._adapter = Adapter(base, name, device, learning_rate)
 
-        self._parameters = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
-        # These share the parameters' memory, so they stay current. Left to decide on embeddings, PEFT asks the hub.
-        self._weights = get_peft_model_state_dict(self._model, save_embedding_layers=False)
-        self._optimizer = torch.optim.AdamW(self._parameters, lr=learning_rate, fused=True)
+        self._predictor = predictor_for(self._adapter.model)
+        self._last_scored: tuple[Exchange, torch.Tensor] | None = None
         self._reasons = False
         self._name = saved.name if saved else uuid.uuid4().hex
         if saved:
@@ -86,9 +76,16 @@ class LocalTrainer:
 
     def score(self, prompt: str, response: str, /) -> float:
         """The share of the response's tokens, end of turn included, that are the model's first choice."""
+        with _as_trainer_error("cannot score"):
+            exchange, self._last_scored = self._encoder.encode(prompt, response), None
+            # If the test fails, a replay follows at once, and then needs only the backward pass.
+            self._last_scored = exchange, next(self._predictor.logits([exchange]))
+            return _share_chosen(*self._last_scored)
+
+    def score_all(self, pairs: Sequence[tuple[str, str]], /) -> list[float]:
         with _as_trainer_error("cannot score"), torch.no_grad():
-            logits, targets = self._response_logits([self._encoder.encode(prompt, response)])
-        return int((logits.argmax(dim=-1) == targets).sum()) / len(targets)
+            exchanges = [self._encoder.encode(*pair) for pair in pairs]
+            return list(map(_share_chosen, exchanges, self._predictor.logits(exchanges)))
 
     def answer(self, prompt: str, /) -> str:
         return self.answer_briefly(prompt, ANSWER_TOKENS)
@@ -97,7 +94,7 @@ class LocalTrainer:
         return self.answer_all([prompt], tokens)[0]
 
     def answer_untrained(self, prompt: str, /) -> str:
-        with self._model.disable_adapter():
+        with self._adapter.model.disable_adapter():
             return self.answer(prompt)
 
     def answer_all(self, prompts: Sequence[str], tokens: int, /) -> list[str]:
@@ -129,37 +126,20 @@ class LocalTrainer:
     def _generate(self, prompts: Sequence[str], tokens: int) -> list[str]:
         with _as_trainer_error("cannot answer"):
             given, rooms = zip(*map(self._encoder.encode_prompt, prompts), strict=True)
-            stops, width = self._encoder.stop_tokens, max(map(len, given))
-            ids = torch.tensor([stops[:1] * (width - len(row)) + row for row in given], device=self._device)
-            mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in given], device=self._device)
-            # A model's own settings may penalise repetition, and then this would not be what `score` measures.
-            greedy = GenerationConfig(  # type: ignore[no-untyped-call]
-                max_new_tokens=min(tokens, *rooms),
-                do_sample=False,
-                repetition_penalty=1.0,
-                eos_token_id=stops,
-                pad_token_id=stops[0],
-            )
-            made = self._model.generate(input_ids=ids, attention_mask=mask, generation_config=greedy)  # type: ignore[no-untyped-call]
-        return [self._encoder.decode(row) for row in made[:, width:].tolist()]
+            made = self._predictor.generate(given, min(tokens, *rooms), self._encoder.stop_tokens)
+        return list(map(self._encoder.decode, made))
 
     def _step(self, loss_and_baseline: Callable[[], tuple[torch.Tensor, float]]) -> Outcome:
         try:
             loss, kto_baseline = loss_and_baseline()
-            if not torch.isfinite(loss):
-                raise TrainerError(f"the loss is {loss.item()}")
-            torch.autograd.backward(loss)
-            if not torch.isfinite(torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)):
-                raise TrainerError("the gradient is not finite")
-            self._optimizer.step()
+            self._last_scored = None
+            self._adapter.descend(loss)
             self._save(self._saved.step + 1, kto_baseline)
         except SampleTooLongError:
             raise
         except Exception as error:  # Whatever it was, the rollback makes "failed" the truth.
             self._restore(self._saved)
             return Outcome("failed", error=_one_line(error))
-        finally:
-            self._optimizer.zero_grad()
         return Outcome("trained", loss=loss.item())
 
     def _loss(self, replay: Replay) -> tuple[torch.Tensor, float]:
@@ -176,58 +156,37 @@ class LocalTrainer:
 
     def _policy(self, sample: Sample, response: str) -> torch.Tensor:
         exchange = self._encoder.encode(sample["prompt"], response, sample.get("history", ()))
-        return -torch.nn.functional.cross_entropy(*self._response_logits([exchange]))
+        scored = self._last_scored
+        logits = scored[1] if scored and scored[0] == exchange else next(self._predictor.logits([exchange]))
+        return -torch.nn.functional.cross_entropy(logits, torch.tensor(exchange.response, device=logits.device))
 
     def _reference(self, sample: Sample, response: str) -> torch.Tensor:
-        with torch.no_grad(), self._model.disable_adapter():
+        self._last_scored = None
+        with torch.no_grad(), self._adapter.model.disable_adapter():
             return self._policy(sample, response)
 
     def _drift(self, samples: list[Sample]) -> torch.Tensor:
         whole = [self._encoder.encode(sample["prompt"], sample["response"]) for sample in samples]
         starts = [Exchange(exchange.prompt, exchange.response[:ANCHOR_TOKENS]) for exchange in whole]
-        with torch.no_grad(), self._model.disable_adapter():
-            reference, _ = self._response_logits(starts)
-        return anchor_loss(self._response_logits(starts)[0], reference, [len(start.response) for start in starts])
-
-    def _response_logits(self, exchanges: Sequence[Exchange]) -> tuple[torch.Tensor, torch.Tensor]:
-        """The logits that predict each response token, and those tokens, one response after another."""
-        rows = [exchange.prompt + exchange.response[:-1] for exchange in exchanges]
-        first, width = min(len(exchange.prompt) for exchange in exchanges) - 1, max(map(len, rows))
-        # Padding at the end needs no mask, as no token attends to a later one.
-        tokens = torch.tensor([row + row[-1:] * (width - len(row)) for row in rows], device=self._device)
-        # Positions and not a count: a count slices the hidden states, and torch then copies the whole output layer.
-        options = {"logits_to_keep": torch.arange(first, width, device=self._device)} if self._can_skip_logits else {}
-        logits = self._model(input_ids=tokens, use_cache=False, **options).logits[:, first - width :]
-        spans = [
-            own[len(exchange.prompt) - 1 - first :][: len(exchange.response)]
-            for own, exchange in zip(logits, exchanges, strict=True)
-        ]
-        targets = [token for exchange in exchanges for token in exchange.response]
-        return torch.cat(spans).float(), torch.tensor(targets, device=self._device)
+        reference = self._predictor.reference_logits(starts)
+        logits = torch.cat(list(self._predictor.logits(starts)))
+        return anchor_loss(logits, reference, [len(start.response) for start in starts])
 
     def _save(self, step: int, kto_baseline: float) -> None:
-        optimizer = {
-            f"{index}.{slot}": value
-            for index, slots in self._optimizer.state_dict()["state"].items()
-            for slot, value in slots.items()
-        }
-        config = self._model.active_peft_config.to_dict()
-        checkpoint = Checkpoint(
-            step, kto_baseline, config, _copy_to_cpu(self._weights), _copy_to_cpu(optimizer), self._name
-        )
+        adapter = self._adapter
+        config = adapter.model.active_peft_config.to_dict()
+        checkpoint = Checkpoint(step, kto_baseline, config, adapter.weights(), adapter.optimizer_state(), self._name)
         self._folder.save(checkpoint)
         self._saved = checkpoint
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.weights.keys() != self._weights.keys():
-            raise TrainerError("its layers differ")
-        set_peft_model_state_dict(self._model, dict(checkpoint.weights))
-        state: dict[int, dict[str, Any]] = defaultdict(dict)
-        # The optimizer updates in place what it is given, and the checkpoint must stay as it is.
-        for key, value in _copy_to_cpu(checkpoint.optimizer).items():
-            index, slot = key.split(".")
-            state[int(index)][slot] = value
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
+        self._last_scored = None
+        self._adapter.load(checkpoint.weights, checkpoint.optimizer)
+
+
+def _share_chosen(exchange: Exchange, logits: torch.Tensor) -> float:
+    chosen: list[int] = logits.argmax(dim=-1).tolist()
+    return sum(one == other for one, other in zip(chosen, exchange.response, strict=True)) / len(chosen)
 
 
 def _best_device() -> torch.device:
@@ -239,28 +198,6 @@ def _best_device() -> torch.device:
 def _default_dtype(device: torch.device) -> torch.dtype:
     native_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native_bfloat16 else torch.float32
-
-
-def _lora_config(base: PreTrainedModel, name: str) -> LoraConfig:
-    layers = {path.rpartition(".")[2] for path, _ in base.named_modules()}
-    return LoraConfig(
-        base_model_name_or_path=name,
-        task_type="CAUSAL_LM",
-        r=LORA_RANK,
-        lora_alpha=LORA_ALPHA,
-        target_modules=list(LORA_LAYERS) if layers.issuperset(LORA_LAYERS) else "all-linear",
-    )
-
-
-def _copy_to_cpu(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """In one transfer, as each waits for the GPU. All that we save is float32."""
-    if not tensors:
-        return {}
-    flat = torch.cat([tensor.detach().flatten() for tensor in tensors.values()]).cpu()
-    pieces = torch.split(flat, [tensor.numel() for tensor in tensors.values()])
-    return {
-        name: piece.view(tensor.shape).clone() for (name, tensor), piece in zip(tensors.items(), pieces, strict=True)
-    }
 
 
 def _one_line(error: Exception) -> str:

@@ -74,6 +74,14 @@ class Scorer(Protocol):
 
 
 @runtime_checkable
+class BatchScorer(Protocol):
+    """Optional beside `score`, to recheck many corrections at once."""
+
+    def score_all(self, pairs: Sequence[tuple[str, str]], /) -> Sequence[float]:
+        """As `score`, for each prompt and response in order."""
+
+
+@runtime_checkable
 class Answerer(Protocol):
     """Optional, for checks and `ask`, and for tests where there is no `score`."""
 
