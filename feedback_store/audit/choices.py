@@ -19,7 +19,7 @@ _TOWARDS_THE_MINIMUM = (RecordStatus.ELIGIBLE, RecordStatus.WAITING, RecordStatu
 
 def of_record(model: Model, step: Step, index: int, model_changed: int) -> str | None:
     """For a replay or a test."""
-    if model.claims[index].item != step.item:
+    if model.records.items[index] != step.item:
         return "it does not match any record that the store had then"
     if step.actor:  # an operator chose it
         return None if step.kind is StepKind.TEST else "only the scheduler chooses a replay"
@@ -50,7 +50,7 @@ def of_anchor(tx: Transaction, model: Model, step: Step) -> str | None:
         if line and line.erased and line.erased > step.seq:  # its text is gone, so the step's word is taken
             return Chat(id_of(line.key), "", "") if id_of(line.key) in names else None
         chat = candidate if isinstance(candidate, Chat) else ordinary_chats.chat_in(line)
-        return chat if chat and not model.questions.has_objection(question_hash(chat.prompt)) else None
+        return chat if chat and not model.has_objection(question_hash(chat.prompt)) else None
 
     chats = anchoring.choose(step.draw or 0, logged, model.policy.anchors, usable) if model.policy.anchors else []
     if [chat.name for chat in chats] != names:

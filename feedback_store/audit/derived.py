@@ -1,8 +1,10 @@
 """Compares the store's derived state with what the facts give."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from sqlalchemy import func, literal, literal_column, select, union_all
@@ -21,6 +23,7 @@ from ..rules.steps import StepState
 from ..times import day_of
 from .model import Model
 from .questions import overrules
+from .records import Records
 from .rerun import Rerun
 
 
@@ -85,29 +88,28 @@ def check(tx: Transaction, rerun: Rerun) -> None:
     _same("the maximum age", state.max_age_s, model.policy.max_age_s)
     if misnamed := tx.first(_MISNAMED):
         _same("the id of a step's record", misnamed[0], id_of(misnamed[1]))
-    _check_records(tx, rerun)
+    _check_records(tx, model)
     _check_tree(tx, model)
     _same_entries("the count of", dict(tx.all(_COUNTERS)), {name: n for name, n in tx.all(_COUNTED) if n})
     _same("the last change to the model", state.model_changed, rerun.model_changed)
 
 
-def _check_records(tx: Transaction, rerun: Rerun) -> None:
-    model = rerun.model
+def _check_records(tx: Transaction, model: Model) -> None:
     counted: Counter[tuple[int, str, str]] = Counter()
     for index, (stored, item) in enumerate(tx.stream(_RECORDS)):
-        record, expected = model.records[index], _position(model, index)
+        key, expected = model.records.keys[index], _position(model, index)
         facts: tuple[object, ...] = (
             *expected,
             model.usage(index),
-            model.exclusions.get(model.claims[index].item or -1),
+            model.exclusions.get(model.records.items[index]),
         )
         if (found := (*stored[2:6], item.usage, item.exclusion)) != facts:
-            _same(f"the standing, wait, count or exclusion of {id_of(record.id)}", found, facts)
-        if stored.standing is Standing.SUPERSEDED and not _is_superseded_by(rerun, index, stored.superseded_by):
-            raise MismatchError(f"{id_of(record.id)} is stored as superseded by a record that does not supersede it")
+            _same(f"the standing, wait, count or exclusion of {id_of(key)}", found, facts)
+        if stored.standing is Standing.SUPERSEDED and not _is_superseded_by(model.records, index, stored.superseded_by):
+            raise MismatchError(f"{id_of(key)} is stored as superseded by a record that does not supersede it")
         if stored.reason not in ((stored.problem,) if stored.problem else _REASONS[stored.standing]):
-            raise MismatchError(f"{id_of(record.id)} is stored as {stored.standing} for the reason {stored.reason}")
-        counted[day_of(record.time), stored.category, stored.standing] += 1
+            raise MismatchError(f"{id_of(key)} is stored as {stored.standing} for the reason {stored.reason}")
+        counted[day_of(model.records.times[index]), stored.category, stored.standing] += 1
     _same_entries("the tally for", dict(tx.all(_TALLIES)), counted)
 
 
@@ -121,30 +123,32 @@ def _position(model: Model, index: int) -> tuple[str | None, float | None, float
     return status, None, last_try if status is RecordStatus.CAPPED else None, None
 
 
-def _is_superseded_by(rerun: Rerun, index: int, key: int | None) -> bool:
-    other = rerun.index_of(key)
-    earlier, later = rerun.model.said(index), None if other is None else rerun.model.said(other)
+def _is_superseded_by(records: Records, index: int, key: int | None) -> bool:
+    other = records.index_of(key)
+    earlier, later = records.said.get(index), None if other is None else records.said.get(other)
     return bool(earlier and later and overrules(later, earlier))
 
 
 def _check_tree(tx: Transaction, model: Model) -> None:
-    eligible = [r for r, status in zip(model.records, model.status, strict=True) if status is RecordStatus.ELIGIBLE]
-    dropped = 0
-    for level, bits in enumerate(LEVEL_BITS):
-        dropped += bits
-        times = defaultdict(list)
-        for record in eligible:
-            times[record.id >> dropped].append(record.time)
-        nodes = tx.all(_NODES, level=level)
+    for level, dropped_bits in enumerate(accumulate(LEVEL_BITS)):
+        stored, expected = tx.all(_NODES, level=level), dict(_nodes(model, dropped_bits))
         _same_entries(
             f"the pool's level {level}, node",
-            {node: (newest, size) for node, newest, size, _ in nodes},
-            {node: (max(below), len(below)) for node, below in times.items()},
+            {node: (newest, size) for node, newest, size, _ in stored},
+            {node: (newest, size) for node, newest, size, _ in expected.values()},
         )
-        for node, newest, _, weight in nodes:
-            expected = math.fsum(math.exp2((time - newest) / model.policy.half_life_s) for time in times[node])
-            if not math.isclose(weight, expected):
-                _same(f"the weight of the pool's level {level}, node {node}", weight, expected)
+        for node, _, _, weight in stored:
+            if not math.isclose(weight, expected[node].weight):
+                _same(f"the weight of the pool's level {level}, node {node}", weight, expected[node].weight)
+
+
+def _nodes(model: Model, dropped_bits: int) -> Iterator[tuple[int, _Node]]:
+    keys, half_life = model.records.keys, model.policy.half_life_s
+    eligible = (index for index, status in enumerate(model.status) if status is RecordStatus.ELIGIBLE)
+    for node, below in groupby(eligible, lambda index: keys[index] >> dropped_bits):
+        times = array("d", map(model.records.times.__getitem__, below))
+        newest = max(times)
+        yield node, _Node(node, newest, len(times), math.fsum(math.exp2((time - newest) / half_life) for time in times))
 
 
 def _same(what: str, stored: object, expected: object) -> None:

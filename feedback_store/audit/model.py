@@ -1,6 +1,7 @@
 """The rules of eligibility once more, in memory and apart from `pool`, so that `verify` can compare the two."""
 
 import heapq
+from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Iterable
@@ -10,26 +11,9 @@ from ..rules.kinds import Stance
 from ..rules.policy import Policy
 from ..rules.statuses import RecordStatus
 from ..times import HOUR
-from .questions import Questions, Said
+from .questions import Questions
+from .records import NO_ITEM, Claimed, Records
 from .shares import Shares
-
-
-class Claimed(NamedTuple):
-    question: int | None
-    stance: Stance | None
-    answer: int | None
-    item: int | None
-    turns: int
-
-
-class Fact(NamedTuple):
-    """One record."""
-
-    id: int
-    time: float
-    said: int
-    seq: int
-    erased: int | None
 
 
 class Used(NamedTuple):
@@ -43,11 +27,9 @@ class Used(NamedTuple):
 
 
 class Model:
-    """Records are named by their index in id order."""
-
-    def __init__(self, records: list[Fact], claims: list[Claimed], questions: Questions) -> None:
-        """`claims` are those that the records arrive with."""
-        self.records, self.claims, self.questions = records, claims, questions
+    def __init__(self, records: Records, items_with_facts: set[int]) -> None:
+        """`items_with_facts` are those that any step or mark is about."""
+        self.records = records
         self.policy = Policy()
         self.now = 0.0
         self.status: list[RecordStatus | None] = [None] * len(records)  # as of the last `settle`
@@ -55,40 +37,40 @@ class Model:
         self.shares = Shares(len(records))
         self.used: dict[tuple[str, int], Used] = {}
         self.exclusions: dict[int, int] = {}
-        self._present = bytearray(len(records))
-        self._erased: set[int] = set()
-        self._record_of_item: dict[int, int] = {}  # the one that stands
-        self._by_time: list[tuple[float, int]] = sorted((record.time, index) for index, record in enumerate(records))
-        self._newest = self._by_time[-1][0] if records else 0.0
+        self.present = bytearray(len(records))
+        self._questions = Questions()
+        self._erased = bytearray(len(records))
+        self._record_of_item: dict[int, int | None] = dict.fromkeys(items_with_facts)  # the one that stands
+        self._oldest, self._newest = min(records.times, default=0), max(records.times, default=0)
         self._waits: list[tuple[float, int]] = []
         self._passes: list[tuple[int, int]] = []  # a heap, with outdated entries
-        self._stale: set[int] = set()
+        self._stale, self._is_stale = array("I"), bytearray(len(records))
 
     @property
     def rounding(self) -> float:
         """How far a share may be off. Large logarithms keep fewer digits."""
-        return 1e-9 + 1e-14 * (self._newest - self._by_time[0][0]) / self.policy.half_life_s
+        return 1e-9 + 1e-14 * (self._newest - self._oldest) / self.policy.half_life_s
 
     def arrive(self, index: int) -> None:
-        self._present[index] = True
-        self._stale.add(index)
-        if said := self.said(index):
-            self._stale.update(rival.record for rival in self.questions.add(said))
+        self.present[index] = True
+        self._outdate([index])
+        if said := self.records.said.get(index):
+            self._outdate(rival.record for rival in self._questions.add(said))
 
     def revise(self, index: int, claim: Claimed) -> None:
-        if said := self.said(index):
-            self._stale.update(rival.record for rival in self.questions.remove(said))
-        self.claims[index] = claim
+        if said := self.records.said.get(index):
+            self._outdate(rival.record for rival in self._questions.remove(said))
+        self.records.set_claim(index, claim)
         self.arrive(index)
 
     def erase(self, index: int) -> None:
-        self._erased.add(index)
-        self._stale.add(index)
+        self._erased[index] = True
+        self._outdate([index])
 
     def adopt(self, policy: Policy) -> None:
         self.policy = policy
         self._waits.clear()
-        self._stale.update(range(len(self.records)))
+        self._outdate(range(len(self.records)))
 
     def use(self, trainer: str, item: int, used: Used) -> None:
         self.used[trainer, item] = used
@@ -105,17 +87,16 @@ class Model:
             self.exclusions[item] = seq
         self._touch([item])
 
-    def said(self, index: int) -> Said | None:
-        question, stance, answer, _, _ = self.claims[index]
-        if question is None or stance is None or answer is None:
-            return None
-        return Said(self.records[index].said, index, question, stance, answer)
+    def has_objection(self, question: int) -> bool:
+        if (alone := self.records.alone_on(question)) is None:
+            return self._questions.has_objection(question)
+        return bool(self.present[alone]) and self.records.stances[alone] not in (0, Stance.UP)
 
     def usage(self, index: int) -> Used:
-        return self.used.get((self.policy.counted_as, self.claims[index].item or -1), _UNUSED)
+        return self.used.get((self.policy.counted_as, self.records.items[index]), _UNUSED)
 
     def is_tested(self, index: int) -> bool:
-        return self.claims[index].stance is Stance.CORRECTION and not self.claims[index].turns and self._tests
+        return self.records.stances[index] == Stance.CORRECTION and not self.records.have_turns[index] and self._tests
 
     @property
     def _tests(self) -> bool:
@@ -145,39 +126,46 @@ class Model:
         """Brings statuses and shares up to that moment."""
         early, late = sorted((self.now, now))
         self.now, age = now, self.policy.max_age_s
-        for ordered, low, high in ((self._by_time, early - age, late - age), (self._waits, early, late)):
-            crossed = ordered[bisect_left(ordered, (low, -1)) : bisect_right(ordered, (high, len(self.records)))]
-            self._stale.update(index for _, index in crossed)
+        by_time, time_of = self.records.by_time, self.records.times.__getitem__
+        first, last = bisect_left(by_time, early - age, key=time_of), bisect_right(by_time, late - age, key=time_of)
+        self._outdate(by_time[first:last])
+        first, last = bisect_left(self._waits, (early, -1)), bisect_right(self._waits, (late, len(self.records)))
+        self._outdate(index for _, index in self._waits[first:last])
         for index in self._stale:
-            if self._present[index]:
+            self._is_stale[index] = False
+            if self.present[index]:
                 self._set(index, self._status(index))
-        self._stale = set()
+        del self._stale[:]
 
     def _set(self, index: int, status: RecordStatus) -> None:
         self.totals[self.status[index]] -= 1
         self.totals[status] += 1
         self.status[index] = status
-        log_weight = (self.records[index].time - self._newest) / self.policy.half_life_s
+        log_weight = (self.records.times[index] - self._newest) / self.policy.half_life_s
         self.shares.set(index, log_weight if status is RecordStatus.ELIGIBLE else None)
         if status is RecordStatus.LEARNED:
             heapq.heappush(self._passes, (self.usage(index).passed or 0, index))
 
     def _status(self, index: int) -> RecordStatus:
-        said, claim = self.said(index), self.claims[index]
-        if said is None or claim.item is None or index in self._erased:
+        records = self.records
+        stance, item = records.stances[index], records.items[index]
+        if not stance or item == NO_ITEM or self._erased[index]:
             return RecordStatus.UNREPLAYABLE
-        if self.questions.is_superseded(said):
+        if index in records.said and self._questions.is_superseded(records.said[index]):
             return RecordStatus.SUPERSEDED
-        self._record_of_item[claim.item] = index
-        if claim.item in self.exclusions:
+        if item in self._record_of_item:
+            self._record_of_item[item] = index
+        if item in self.exclusions:
             return RecordStatus.EXCLUDED
-        if (claim.turns and self.policy.trainer == "trainfer") or (claim.stance is Stance.COMMENT and self._tests):
+        if (records.have_turns[index] and self.policy.trainer == "trainfer") or (
+            stance == Stance.COMMENT and self._tests
+        ):
             return RecordStatus.UNREPLAYABLE
         used, tested = self.usage(index), self.is_tested(index)
         spent = used.replays >= (self.policy.replay_max_per_record or (60 if tested else 3))
         if used.too_long or (spent and (used.failed or not tested)):
             return RecordStatus.CAPPED
-        if self.records[index].time < self.now - self.policy.max_age_s:
+        if self.records.times[index] < self.now - self.policy.max_age_s:
             return RecordStatus.EXPIRED
         if tested and used.passed:
             return RecordStatus.LEARNED
@@ -193,7 +181,13 @@ class Model:
         return due > self.now
 
     def _touch(self, items: Iterable[int]) -> None:
-        self._stale.update(self._record_of_item[item] for item in items if item in self._record_of_item)
+        self._outdate(index for item in items if (index := self._record_of_item.get(item)) is not None)
+
+    def _outdate(self, indexes: Iterable[int]) -> None:
+        for index in indexes:
+            if not self._is_stale[index]:
+                self._is_stale[index] = True
+                self._stale.append(index)
 
 
 _UNUSED = Used()

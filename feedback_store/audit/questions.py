@@ -1,7 +1,6 @@
 """The latest word on each question, worked out apart from `rules.superseding`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..rules.kinds import Stance
@@ -57,9 +56,7 @@ class _Question:
 
 
 class Questions:
-    def __init__(self, every_claim: Iterable[int]) -> None:
-        """Takes the question of every claim that will ever be made. One that comes up once needs no bookkeeping."""
-        self._contested = {question for question, claims in Counter(every_claim).items() if claims > 1}
+    def __init__(self) -> None:
         self._questions: dict[int, _Question] = defaultdict(_Question)
         self._objections: Counter[int] = Counter()
 
@@ -67,7 +64,7 @@ class Questions:
         """Returns the claims that may now stand otherwise, as `remove` does."""
         if said.stance is not Stance.UP:
             self._objections[said.question] += 1
-        return self._questions[said.question].add(said) if said.question in self._contested else []
+        return self._questions[said.question].add(said)
 
     def remove(self, said: Said) -> list[Said]:
         if said.stance is not Stance.UP:
@@ -78,7 +75,7 @@ class Questions:
         return others
 
     def is_superseded(self, said: Said) -> bool:
-        return said.question in self._contested and self._questions[said.question].is_superseded(said)
+        return self._questions[said.question].is_superseded(said)
 
     def has_objection(self, question: int) -> bool:
         return self._objections[question] > 0

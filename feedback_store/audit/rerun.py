@@ -1,28 +1,27 @@
 """Goes through all facts in their order, and works each step out again."""
 
 import heapq
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 from sqlalchemy import or_, select
 
 from ..db import journal, schema
 from ..db.journal import Action, Event
-from ..db.query import Query, is_one_of, rows, select_fields, values
-from ..db.schema import lines, marks, records, revisions, steps
+from ..db.query import is_one_of, pairs, rows, select_fields, values
+from ..db.schema import lines, marks, records, steps
 from ..db.transaction import Transaction, parse_policy
 from ..errors import MismatchError
 from ..lines import TRAIN_STEP
 from ..pool.steps import STEPS, Step, seeded_draw
+from ..pool.usage import ITEMS_WITH_FACTS
 from ..rules.anchoring import SETTLING_STEPS
 from ..rules.steps import StepKind, StepState
 from . import choices
 from .counting import Counting
-from .model import Claimed, Fact, Model
-from .questions import Questions
+from .model import Model
+from .records import Records
 
 _ABOUT_THE_MODEL = (StepKind.CHECK, StepKind.SAVE, StepKind.RESTORE)
 _Happening = tuple[int, Callable[[], object]]
@@ -35,19 +34,10 @@ class _Mark(NamedTuple):
     trainer: str
 
 
-_SPLIT = len(Fact._fields)
-_RECORDS = Query(
-    select_fields(Fact, records, seq=lines.c.seq, erased=lines.c.erased)
-    .add_columns(*(records.c[name] for name in Claimed._fields))
-    .select_from(records.join(lines, lines.c.id == records.c.id))
-    .order_by(records.c.id),
-    lambda row: (Fact(*row[:_SPLIT]), Claimed(*row[_SPLIT:])),
-)
-_REVISIONS = Query(
-    select_fields(Claimed, revisions)
-    .add_columns(revisions.c.record, revisions.c.until)
-    .order_by(revisions.c.until.desc()),
-    lambda row: (int(row[-2]), int(row[-1]), Claimed(*row[:-2])),
+_of_records = records.join(lines, lines.c.id == records.c.id)
+_ARRIVALS, _ERASURES = (
+    pairs(select(seq, records.c.id).select_from(_of_records).where(seq.is_not(None)).order_by(seq, records.c.id))
+    for seq in (lines.c.seq, lines.c.erased)
 )
 _JOURNAL = rows(Event, journal.EVENTS.order_by(schema.journal.c.seq))
 _MARKS = rows(
@@ -79,8 +69,7 @@ class Rerun:
         self._settling = 0
         self._last: Step | None = None
         self._last_taken: Step | None = None
-        self._revisions: list[tuple[int, int, Claimed]] = []
-        self.model = self._load()
+        self.model = Model(Records(tx), set(tx.stream(ITEMS_WITH_FACTS)))
         self._amended = tx.all(_AMENDED)
         amended_items = {step.item for step in self._amended if step.item is not None}
         self._counting = Counting(self.model, amended_items, set(tx.all(_RESTORED)))
@@ -91,31 +80,13 @@ class Rerun:
         if (found := self._last.number if self._last else 0) != self._tx.state.steps:
             raise MismatchError(f"step {found + 1} of {self._tx.state.steps} is missing")
 
-    def index_of(self, key: int | None) -> int | None:
-        return _index(self.model.records, key)
-
-    def _load(self) -> Model:
-        facts: list[Fact] = []
-        claims: list[Claimed] = []
-        for fact, claim in self._tx.stream(_RECORDS):
-            facts.append(fact)
-            claims.append(claim)
-        for key, until, before in self._tx.stream(_REVISIONS):  # backwards, to the claims that they arrived with
-            if (index := _index(facts, key)) is not None:
-                self._revisions.append((until, index, claims[index]))
-                claims[index] = before
-        every_claim = chain(claims, (claim for _, _, claim in self._revisions))
-        return Model(facts, claims, Questions(claim.question for claim in every_claim if claim.question is not None))
-
     def _happenings(self) -> list[Iterable[_Happening]]:
         """Each in the order of `seq`."""
-        model, tx, facts = self.model, self._tx, self.model.records
-        arrivals = sorted(range(len(facts)), key=lambda index: facts[index].seq)
-        erasures = sorted((fact.erased, index) for index, fact in enumerate(facts) if fact.erased)
+        model, tx, index_of = self.model, self._tx, self.model.records.index_of
         return [
-            ((facts[index].seq, partial(model.arrive, index)) for index in arrivals),
-            ((seq, partial(model.revise, index, claim)) for seq, index, claim in reversed(self._revisions)),
-            ((seq, partial(model.erase, index)) for seq, index in erasures),
+            ((seq, partial(model.arrive, index_of(key) or 0)) for seq, key in tx.stream(_ARRIVALS)),
+            ((seq, partial(model.revise, index, claim)) for seq, index, claim in model.records.revisions),
+            ((seq, partial(model.erase, index_of(key) or 0)) for seq, key in tx.stream(_ERASURES)),
             ((seq, partial(self._change_model, seq)) for seq in tx.stream(_TRAINED_AT)),
             ((event.seq, partial(self._act, event)) for event in tx.stream(_JOURNAL)),
             ((mark.seq, partial(self._mark, mark)) for mark in tx.stream(_MARKS)),
@@ -201,7 +172,7 @@ class Rerun:
                 self._last_taken and (self._last_taken.kind, self._last_taken.number) == (StepKind.REPLAY, step.follows)
             ):
                 return "it follows no replay"
-        elif (index := self.index_of(step.record)) is None or self.model.records[index].seq > step.seq:
+        elif (index := self.model.records.index_of(step.record)) is None or not self.model.present[index]:
             return "it does not match any record that the store had then"
         elif step.follows is not None:
             test = last and (last.number, last.state, last.record, last.draw)
@@ -226,9 +197,4 @@ class Rerun:
         self.model.settle(step.time)
         if step.kind is StepKind.ANCHOR:
             return choices.of_anchor(self._tx, self.model, step)
-        return choices.of_record(self.model, step, self.index_of(step.record) or 0, self.model_changed)
-
-
-def _index(facts: list[Fact], key: int | None) -> int | None:
-    index = bisect_left(facts, key or 0, key=lambda fact: fact.id)
-    return index if index < len(facts) and facts[index].id == key else None
+        return choices.of_record(self.model, step, self.model.records.index_of(step.record) or 0, self.model_changed)

@@ -48,7 +48,7 @@ _of_marks = (
     .where(among(marks.c.item, "items"), or_(marks.c.trainer.is_(None), marks.c.trainer == _trainer))
 )
 _FACTS = rows(_Fact, union_all(hinted(_of_steps, steps, "fs_draws_item"), _of_marks).order_by("item", "place"))
-_WITH_FACTS = values(int, union(select(_s.item).where(_s.item.is_not(None)), select(marks.c.item)))
+ITEMS_WITH_FACTS = values(int, union(select(_s.item).where(_s.item.is_not(None)), select(marks.c.item)))
 _READ = Query(
     select(items.c.item, *ITEM_COLUMNS).where(among(items.c.item, "items")), lambda row: (row[0], item_from(row[1:]))
 )
@@ -85,7 +85,7 @@ def recount(tx: Transaction, wanted: Collection[int]) -> None:
 
 def recount_all(tx: Transaction) -> None:
     tx.run(_CLEAR)
-    for some in pieces(tx.all(_WITH_FACTS), _ITEMS_PER_READ):
+    for some in pieces(tx.all(ITEMS_WITH_FACTS), _ITEMS_PER_READ):
         recount(tx, some)
 
 

@@ -65,7 +65,7 @@ class PackingPredictor(Predictor):
 
     def logits(self, exchanges: Sequence[Exchange]) -> Iterator[torch.Tensor]:
         for some in _passes(exchanges):
-            yield from self._to_logits(self._states(some)).split([len(exchange.response) for exchange in some])
+            yield from torch.split(self._to_logits(self._states(some)), [len(exchange.response) for exchange in some])
 
     def reference_logits(self, exchanges: Sequence[Exchange]) -> torch.Tensor:
         states = [self._reference_states(tuple(one.prompt), tuple(one.response)) for one in exchanges]
