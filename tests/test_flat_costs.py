@@ -2,7 +2,7 @@
 
 import pytest
 from sqlalchemy import Pool, event
-from support import HOUR, T0, Anchored, Clock, Trainer, append, chat, rewrite, vote, write
+from support import HOUR, T0, Anchored, Clock, Trainer, append, chat, query, rewrite, vote, votes, write
 
 from feedback_store import FeedbackStore, Filter, Outcome
 
@@ -109,5 +109,20 @@ def test_teaching_costs_about_the_same_with_twenty_times_the_chats_and_learned_r
         taught = Taught(tmp_path_factory.mktemp("taught"), size)
         steps.clear()
         taught.teach()
+        costs.append(len(steps))
+    assert costs[1] <= 2 * costs[0] + 10
+
+
+def test_listing_waiting_records_costs_about_the_same_however_many_wait(steps, open_store, log):
+    costs = []
+    for size in (1100, 11_000):
+        store = open_store(f"{size}.db")
+        store.ingest(write(log, votes(size)))
+        query(f"UPDATE fs_records SET due = {T0 + 99 * HOUR}", f"{size}.db")  # as if each had been replayed
+        steps.clear()
+        assert [row["prompt"] for row in store.list(Filter(status="waiting"), limit=2)] == [
+            f"q{size - 1}",
+            f"q{size - 2}",
+        ]
         costs.append(len(steps))
     assert costs[1] <= 2 * costs[0] + 10

@@ -5,7 +5,22 @@ import time
 from pathlib import Path
 
 import pytest
-from support import HOUR, T0, append, cli, cli_json, column, critique, rewrite, vote, votes, write
+from support import (
+    HOUR,
+    T0,
+    append,
+    chat,
+    cli,
+    cli_json,
+    column,
+    critique,
+    feedback,
+    rewrite,
+    vote,
+    votes,
+    wait_for,
+    write,
+)
 
 from feedback_store import FeedbackStoreError, Filter, NotFoundError, UsageError
 
@@ -97,6 +112,21 @@ TEXTS = [
 def test_search_takes_any_text_as_plain_words(store, log, search, found):
     store.ingest(write(log, map(vote, TEXTS)))
     assert set(prompts(store, search=search)) == {TEXTS[place] for place in found}
+
+
+def test_scheduler_keeps_the_search_index_current(open_store, log):
+    def indexed():
+        return column("SELECT count(*) FROM fs_search WHERE fs_search MATCH 'zebra'")[0]
+
+    store = open_store(replay_poll_interval_s=0.01)
+    store.ingest(write(log, [vote("zebra"), *votes(1200), vote("last zebra"), chat("zebra")]))
+    with store.scheduler(log):
+        wait_for(lambda: indexed() == 2)
+        append(log, [feedback(None, "rewrite", response=None, response_id="late", better_response="b"), chat()])
+        wait_for(lambda: column("SELECT searchable = tail FROM fs_logs") == [1] and store.status().records == 1203)
+        append(log, [chat("lent zebra", response_id="late"), vote("new zebra")])
+        wait_for(lambda: indexed() == 4)
+    assert set(prompts(store, search="zebra")) == {"zebra", "last zebra", "lent zebra", "new zebra"}
 
 
 def test_search_covers_every_field_and_is_never_stale(open_store, log):

@@ -1,5 +1,6 @@
-"""The search index. Searching brings it up to date, so that ingest need not."""
+"""The search index. A scheduler with time to spare brings it up to date, or else a search, so ingest need not."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from .schema import records, search
 from .transaction import Transaction
 
 _RECORDS_PER_COMMIT = 4000
-_CHARACTERS_PER_COMMIT = 2**23
+_RECORDS_BETWEEN_TICKS = 500
+_CHARACTERS_PER_RECORD = 2**11  # on average, or a commit takes fewer
 _PAGES_PER_MERGE = 1000
 
 
@@ -37,10 +39,12 @@ _searched = select_fields(
 )
 _ENTRIES_OF = rows(Texts, _searched.where(among(_key, "keys")))
 _first, _last = parameter("first"), parameter("last")
-_NEXT = rows(Texts, _searched.where(_key.between(_first, _last)).order_by(_key).limit(_RECORDS_PER_COMMIT))
+_NEXT = rows(Texts, _searched.where(_key.between(_first, _last)).order_by(_key).limit(parameter("most")))
 _COUNT = values(int, select(func.count()).where(records.c.id.between(_first, _last)))
+_logs = schema.logs.c
+_UNCOVERED_LOG = values(int, select(_logs.id).where(_logs.tail > func.coalesce(_logs.searchable, -1)).limit(1))
 _COVER_ALL = update(schema.logs)
-_COVER = _COVER_ALL.where(schema.logs.c.id == parameter("log"))
+_COVER = _COVER_ALL.where(_logs.id == parameter("log"))
 _CHANGES = values(int, select(func.total_changes()))
 _WRITE = insert(search)
 
@@ -52,11 +56,21 @@ def catch_up(db: Database, progress: Progress | None) -> int:
         behind = {log.id: n for log in logs.every(tx) if (n := tx.one(_COUNT, **_uncovered(log)))}
     done, total = 0, sum(behind.values())
     for log, left in behind.items():
-        while left > 0 and (indexed := _index_some(db, log)) is not None:
+        while left > 0 and (indexed := _index_some(db, log, _RECORDS_PER_COMMIT)) is not None:
             done, left = done + indexed, left - indexed
             if progress and total > _RECORDS_PER_COMMIT:
                 progress(min(done, total), total)
     return generation
+
+
+def catch_up_for(db: Database, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with db.read() as tx:
+            log = tx.first(_UNCOVERED_LOG)
+        if log is None:
+            return
+        _index_some(db, log, _RECORDS_BETWEEN_TICKS)
 
 
 def forget_all(tx: Transaction) -> None:
@@ -98,23 +112,22 @@ def _uncovered(log: logs.Log) -> dict[str, int]:
     return {"first": log.first_key if log.searchable is None else log.searchable + 1, "last": log.tail}
 
 
-def _index_some(db: Database, log: int) -> int | None:
+def _index_some(db: Database, log: int, most: int) -> int | None:
+    """Returns how many records it indexed, or None if none was left."""
     with db.read() as tx:
-        version = _version(tx, log)
+        version, uncovered = _version(tx, log), _uncovered(logs.one(tx, log))
         entries, characters = [], 0
-        for key, *texts in tx.stream(_NEXT, **_uncovered(logs.one(tx, log))):
+        for key, *texts in tx.stream(_NEXT, **uncovered, most=most):
             entries.append((key, *map(words.spaced, texts)))
             characters += sum(map(len, filter(None, texts)))
-            if characters > _CHARACTERS_PER_COMMIT:
+            if characters > most * _CHARACTERS_PER_RECORD:
                 break
-    if not entries:
-        return None
     with db.write() as tx:
         if _version(tx, log) != version:
             return 0
         tx.insert_rows(search, ("rowid", *TEXT_FIELDS), entries)
-        tx.run(_COVER, log=log, searchable=entries[-1][0])
-    return len(entries)
+        tx.run(_COVER, log=log, searchable=entries[-1][0] if entries else uncovered["last"])
+    return len(entries) or None
 
 
 def _version(tx: Transaction, log: int) -> object:

@@ -17,7 +17,7 @@ from . import logs, views, words
 from .keys import MAX_LOG, id_of, line_key, parse_id, sql_log_of
 from .query import AnySelect, Query, among, hinted, is_one_of, parameter, values
 from .schema import records, search
-from .statuses import EVERY_STANDING, HAS_STATUS, moment
+from .statuses import EVERY_STANDING, HAS_STATUS, WAITING, moment
 from .transaction import Transaction
 
 MAX_SEARCH_CHARACTERS = 1000
@@ -25,6 +25,7 @@ _key, _time = records.c.id, records.c.time
 _IN_LOG = literal_column(sql_log_of("fs_records.id")) == parameter("log")
 _EXISTING = values(int, select(_key).where(among(_key, "keys")))
 _TIME_OF = values(float, select(_time).where(_key == parameter("key")))
+_MANY_WAIT = values(int, WAITING.offset(1000).limit(1))
 _ENDS_OF_LOG = [values(float, select(end(_time)).where(_IN_LOG)) for end in (func.min, func.max)]
 
 
@@ -100,6 +101,8 @@ class _Shape(NamedTuple):
     punctuation: int
     by_names: tuple[str, ...]
     """Those of `user` and `model` that are given."""
+    few_wait: bool
+    """Whether it asks for waiting records, and they are few enough to be sorted."""
 
 
 class Selection:
@@ -139,6 +142,7 @@ class Selection:
             bool(match),
             len(punctuation),
             tuple(names),
+            where.status == RecordStatus.WAITING and tx.first(_MANY_WAIT, **now) is None,
         )
 
     def newest(self, tx: Transaction, limit: int, after: int | None = None) -> list[int]:
@@ -183,7 +187,7 @@ def _best_index(shape: _Shape) -> str | None:
         index = None
     elif shape.by_names:
         index = f"fs_records_{shape.by_names[0]}"
-    elif shape.status == RecordStatus.WAITING:
+    elif shape.few_wait:
         index = "fs_records_due"
     elif shape.by_log and not shape.status and shape.categories == CATEGORIES:
         index = "fs_records_log"

@@ -11,6 +11,7 @@ class Spooled(NamedTuple):
     raw: bytes
     content: int
     """A hash of all that it says."""
+    import_id: str | None
     excluded: str | None
     superseded: bool
 
@@ -18,14 +19,14 @@ class Spooled(NamedTuple):
 class Spool:
     def __init__(self) -> None:
         self._scratch = sqlite3.connect("")  # a file that has no name, and so cannot be left behind
-        self._scratch.execute("CREATE TABLE spool (raw, content, excluded, superseded)")
+        self._scratch.execute("CREATE TABLE spool (raw, content, import_id, excluded, superseded)")
 
     def close(self) -> None:
         self._scratch.close()
 
     def fill(self, entries: Iterable[Spooled]) -> None:
         try:
-            self._scratch.executemany("INSERT INTO spool VALUES (?, ?, ?, ?)", entries)
+            self._scratch.executemany("INSERT INTO spool VALUES (?, ?, ?, ?, ?)", entries)
             self._scratch.executescript(
                 """CREATE TABLE repeats (place INTEGER PRIMARY KEY, earlier);
                 INSERT INTO repeats SELECT * FROM (

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, or_
+from sqlalchemy import ColumnElement, and_, or_, select
 
 from ..rules.kinds import CATEGORIES
 from ..rules.statuses import CAN_EXPIRE, RecordStatus, Standing
-from .query import Condition, is_one_of, parameter
+from .query import Condition, hinted, is_one_of, parameter
 from .schema import records
 from .transaction import Transaction
 
@@ -28,6 +28,7 @@ HAS_STATUS = conditions(parameter("now"), parameter("cutoff"))
 # Always true. Naming every value lets SQLite use the (standing, category, time) index for a range of times.
 EVERY_CATEGORY = is_one_of(records.c.category, *CATEGORIES)
 EVERY_STANDING = is_one_of(records.c.standing, *Standing)
+WAITING = hinted(select(records.c.id).where(HAS_STATUS[RecordStatus.WAITING]), records, "fs_records_due")
 
 
 def moment(tx: Transaction, now: float) -> dict[str, float]:

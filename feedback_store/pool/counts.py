@@ -5,18 +5,17 @@ from functools import cache
 
 from sqlalchemy import func, select, union_all
 
-from ..db.query import Query, hinted, is_one_of, pairs, parameter, values
+from ..db.query import Query, is_one_of, pairs, parameter, values
 from ..db.schema import records, tallies
-from ..db.statuses import HAS_STATUS, moment
+from ..db.statuses import HAS_STATUS, WAITING, moment
 from ..db.transaction import Transaction
 from ..rules.kinds import CATEGORIES
 from ..rules.statuses import CAN_EXPIRE, RecordStatus, Standing
 from ..times import DAY, day_of
 
 _r, _t = records.c, tallies.c
-_waiting = hinted(select(_r.id).where(HAS_STATUS[RecordStatus.WAITING]), records, "fs_records_due")
 _resting = union_all(
-    select(_r.capped_at).where(_r.capped_at.is_not(None)), select(_r.passed).where(_r.passed.is_not(None)), _waiting
+    select(_r.capped_at).where(_r.capped_at.is_not(None)), select(_r.passed).where(_r.passed.is_not(None)), WAITING
 )
 _RESTING = values(int, select(func.count()).select_from(_resting.limit(parameter("enough")).subquery()))
 _in_time = _r.due > parameter("now"), _r.time >= _r.due - parameter("max_age")
@@ -71,5 +70,5 @@ def _counts(categories: tuple[str, ...]) -> tuple[_ByStanding, _ByStanding, _ByS
     earlier_days = all_days.where(_t.day < parameter("day"), is_one_of(_t.standing, *CAN_EXPIRE))
     that_day = select(_r.standing, func.count()).group_by(_r.standing)
     that_day = that_day.where(HAS_STATUS[RecordStatus.EXPIRED], of_them, _r.time >= parameter("midnight"))
-    waiting = _waiting.with_only_columns(func.count()).where(of_them)
+    waiting = WAITING.with_only_columns(func.count()).where(of_them)
     return pairs(all_days), pairs(earlier_days), pairs(that_day), values(int, waiting)

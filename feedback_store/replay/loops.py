@@ -3,9 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from ..errors import FeedbackStoreError, HeldError, TrainerError
+from ..db import search_index
+from ..errors import FeedbackStoreError, HeldError, StoreError, TrainerError
 from ..rules.steps import Skip, StepState
 from .decisions import Decision
 from .tick import Replayer
@@ -13,6 +14,7 @@ from .tick import Replayer
 OnDecision = Callable[[Decision], None]
 _REFUSALS_TO_GIVE_UP = 5
 _PAUSE_BETWEEN_SKIPS_S = 0.05
+_MAX_INDEXING_S = 1.0
 
 
 @contextmanager
@@ -33,6 +35,9 @@ def in_background(
                 on_decision(decision)
             if until_done and is_done(replayer, decision):
                 stop.set()
+            elif decision.state is None and replayer.caught_up:
+                with suppress(StoreError):  # the next tick reports it
+                    search_index.catch_up_for(replayer.db, min(replayer.poll_interval_s / 2, _MAX_INDEXING_S))
         except Exception as error:  # APScheduler would log it and carry on
             failure.append(error)
             stop.set()
