@@ -15,6 +15,9 @@ OUR_REQUESTS = "feedback-store-"
 """Begins the id of each request that we make. The daemon copies that id into a chat's line."""
 REVISED_IMPORTS = "open-webui:"
 """Begins an `import_id` whose last part, after a colon, names one revision of a rating."""
+TRAINFER_MAX_TOKENS = 2048
+"""The daemon cuts a sample there, and says nothing."""
+TOO_LONG_FOR_TRAINFER = f"the prompt is longer than the {TRAINFER_MAX_TOKENS:,} tokens that Trainfer takes"
 EXPORT_COLUMNS = ("id", "log", "byte_offset", "time", "kind", "objective", "status", "reason")
 """Those by which a row is known for one of our own exports."""
 ERASED = "erased"
@@ -24,6 +27,7 @@ MAX_LINE_BYTES = 16 * 2**20
 _MAX_NAME_CHARACTERS = 100
 # Escaped backslashes and whole pairs come first, so that what the group finds is half a pair.
 _HALF_A_PAIR = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})")
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Line(TypedDict, total=False):
@@ -73,7 +77,7 @@ def parse_line(raw: bytes) -> Line:
 
 def encode_line(line: dict[str, Any]) -> bytes:
     # Browsers export half an emoji as a lone surrogate, which UTF-8 cannot hold.
-    return json.dumps(line, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    return _to_json(line).encode(errors="replace")
 
 
 def _parse_leniently(raw: bytes) -> object:

@@ -15,6 +15,7 @@ _UP = "up true yes y positive good like liked upvote thumbs_up thumbsup helpful 
 _DOWN = "down false no n negative bad dislike disliked downvote thumbs_down thumbsdown unhelpful not_helpful incorrect"
 _WORDS = dict.fromkeys(_UP.split(), Verdict.UP) | dict.fromkeys([*_DOWN.split(), "undesirable", "👎"], Verdict.DOWN)
 _NOTHING = ("", "-", "--", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none")
+_LONGER_THAN_NOTHING = max(map(len, _NOTHING)) + 1
 _SCALES = ("rating", "score", "stars")
 _YEAR_1973 = 1e8
 
@@ -22,7 +23,7 @@ _YEAR_1973 = 1e8
 def is_blank(cell: Any) -> bool:
     """Also what people and programs write for nothing."""
     if isinstance(cell, str):
-        return cell.strip().casefold() in _NOTHING
+        return cell.strip()[:_LONGER_THAN_NOTHING].casefold() in _NOTHING
     return cell is None or cell in ([], {}) or (isinstance(cell, float) and math.isnan(cell))
 
 

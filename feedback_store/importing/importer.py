@@ -97,10 +97,15 @@ def _checked(
             yield Spooled(
                 raw,
                 checksum(raw),
-                entry.excluded and entry.excluded.encode(errors="replace").decode(),
+                entry.line.get("import_id") and _storable(entry.line["import_id"]),
+                entry.excluded and _storable(entry.excluded),
                 entry.superseded,
             )
     result.unusable, result.skipped = dict(unusable.most_common()), dict(skipped.most_common())
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _count(line: Any, result: Imported, unusable: Counter[str]) -> None:

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
@@ -30,6 +31,7 @@ class Row(NamedTuple):
     """By the column's plain name."""
 
 
+@lru_cache(maxsize=2000)
 def plain_name(column: str) -> str:
     """`Corrected Answer`, `correctedAnswer` and `corrected-answer` are all `corrected_answer`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", column))
@@ -41,7 +43,6 @@ class Source:
         """`is_column` tells a table's header from the titles above it."""
         self.path = path
         self._is_column = is_column
-        self._names: dict[str, str] = {}
         try:
             self._encoding = encoding and codecs.lookup(encoding).name
             "".encode(self._encoding or "utf-8")
@@ -85,15 +86,10 @@ class Source:
     def _row(self, place: str, value: Any) -> Row:
         if not isinstance(value, dict):
             raise self.error(place, "it is not a JSON object")
-        cells = {self._names.get(name) or self._learn(name): cell for name, cell in value.items()}
+        cells = {plain_name(name): cell for name, cell in value.items()}
         if len(cells) < len(value):
             raise self.error(place, "two of its fields have the same name but for letter case or spacing")
         return Row(place, cells)
-
-    def _learn(self, name: str) -> str:
-        if len(self._names) > _ROWS_PER_REPORT:
-            self._names.clear()
-        return self._names.setdefault(name, plain_name(name))
 
     def _bounded_lines(self, text: TextIOWrapper) -> Iterator[str]:
         for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARACTERS), ""), 1):

@@ -14,7 +14,6 @@ from ..db.spool import Spool, Spooled
 from ..db.transaction import Transaction
 from ..hashes import link_hash
 from ..ingest import own_log
-from ..lines import encode_line, parse_line
 from ..pool import marks as marking
 from ..progress import Progress
 from . import revisions
@@ -63,11 +62,11 @@ def _batches(spool: Spool, backwards: bool) -> Iterator[_Entries]:
     entries: _Entries = {}
     size = 0
     for entry, repeats in spool.read(backwards):
-        line = parse_line(entry.raw)
-        if "import_id" not in line:  # up, down and up again are three votes, even with no times
-            line["import_id"] = f"row:{entry.content:x}:{repeats}"
-            entry = entry._replace(raw=encode_line(dict(line)))
-        entries[link_hash("import", line["import_id"])] = entry
+        import_id = entry.import_id
+        if import_id is None:  # up, down and up again are three votes, even with no times
+            import_id = f"row:{entry.content:x}:{repeats}"
+            entry = entry._replace(raw=entry.raw.removesuffix(b"}") + f',"import_id":"{import_id}"}}'.encode())
+        entries[link_hash("import", import_id)] = entry
         if (size := size + len(entry.raw)) > _BYTES_PER_COMMIT:
             yield entries
             entries, size = {}, 0

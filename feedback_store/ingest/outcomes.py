@@ -10,7 +10,7 @@ from ..db.query import among, hinted, is_one_of, parameter, rows
 from ..db.schema import lines, steps
 from ..db.transaction import Transaction
 from ..hashes import link_hash
-from ..lines import ERASED, TRAIN_STEP, identifier_of, text_of
+from ..lines import ERASED, TOO_LONG_FOR_TRAINFER, TRAIN_STEP, identifier_of, text_of
 from ..pool import steps as ledger
 from ..pool.steps import Result, Step
 from ..rules.changes import Changes
@@ -19,7 +19,6 @@ from . import stored_lines
 from .batch import Batch
 from .stored_lines import StoredLine
 
-TOO_LONG = "the prompt is longer than the 2,048 tokens that Trainfer takes, so it had nothing to work on"
 _REFUSED_FOR_MEMORY = "MemoryAdmissionError"
 _awaited = steps.c.batch_id.is_not(None), is_one_of(steps.c.state, StepState.ENQUEUED, StepState.UNKNOWN)
 _AWAITING = rows(Step, hinted(ledger.STEPS.where(*_awaited, among(steps.c.batch_id, "ids")), steps, "fs_draws_awaited"))
@@ -83,7 +82,7 @@ def _result(tx: Transaction, step: Step, stored: StoredLine) -> Result:
     loss = _loss(line.get("loss"))
     # The daemon cuts a sample silently. With no token of the response left, the loss is exactly 0.
     if loss == 0 and step.kind is StepKind.REPLAY and tx.policy.is_trainfer:
-        return Result(StepState.FAILED, cause=Cause.TOO_LONG, error=TOO_LONG)
+        return Result(StepState.FAILED, cause=Cause.TOO_LONG, error=TOO_LONG_FOR_TRAINFER)
     return Result(StepState.TRAINED, loss=loss)
 
 

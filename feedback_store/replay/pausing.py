@@ -9,7 +9,8 @@ from ..db import holds, journal
 from ..db.engine import Database
 from ..db.journal import Action
 from ..db.locks import REPLAYING, process_lock
-from ..errors import StoreError
+from ..db.transaction import Transaction
+from ..errors import HeldError, StoreError
 from ..ingest.follower import Follower
 from ..pool import steps
 from ..pool.steps import OUTCOME_WAIT_S, Step
@@ -35,6 +36,11 @@ def resume(db: Database) -> bool:
         journal.write(tx, Action.RESUME, actor=journal.operator())
         tx.state.paused = None
     return True
+
+
+def refuse_rollback_if_held(db: Database, tx: Transaction) -> None:
+    if holds.first_alive(tx, db.locks):
+        raise HeldError("a hold keeps us off the model: run `rollback` again when it has ended")
 
 
 @contextmanager

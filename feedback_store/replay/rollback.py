@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-from ..db import holds
 from ..db.engine import Database
-from ..errors import HeldError
 from ..history import restore_points
 from ..history.restore_points import RestorePoint
 from . import pausing
@@ -20,8 +18,7 @@ def roll_back(
 ) -> RestorePoint:
     access(Look())
     with db.read() as tx:
-        if holds.first_alive(tx, db.locks):
-            raise HeldError("a hold keeps us off the model: run `rollback` again when it has ended")
+        pausing.refuse_rollback_if_held(db, tx)
         point = restore_points.chosen(tx, number)
     if confirm:
         confirm(point)

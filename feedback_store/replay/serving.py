@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..db import changes, holds
+from ..db import changes
 from ..db.engine import Database
 from ..db.transaction import Transaction
-from ..errors import HeldError, TrainerError, UsageError
+from ..errors import TrainerError, UsageError
 from ..guard import points
 from ..pool.steps import Step
 from ..rules.steps import StepState
-from . import calling, choosing, guarding
+from . import calling, choosing, guarding, pausing
 from .choosing import Order
 from .requests import Ask, Request, Restore, RunChecks, RunTests
 from .teacher import Teacher
@@ -42,8 +42,7 @@ def serve(db: Database, teacher: Teacher, request: Request, actor: str) -> Any:
 
 
 def _restore(db: Database, tx: Transaction, request: Restore, actor: str) -> Order:
-    if holds.first_alive(tx, db.locks):
-        raise HeldError("a hold keeps us off the model: run `rollback` again when it has ended")
+    pausing.refuse_rollback_if_held(db, tx)
     if tx.state.paused is None:
         raise UsageError("replay was resumed meanwhile, so nothing was restored: run `rollback` again")
     point = points.numbered(tx, request.point)

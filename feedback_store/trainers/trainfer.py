@@ -15,13 +15,12 @@ from ..errors import (
     TrainerUnavailableError,
     describe,
 )
-from ..lines import OUR_REQUESTS
+from ..lines import OUR_REQUESTS, TOO_LONG_FOR_TRAINFER, TRAINFER_MAX_TOKENS
 from .http import Client, NeverSentError
 from .protocol import Activity, Outcome, Replay
 
 # A step freezes the earlier daemon, so a slow answer is its only sign of one.
 SLOW_HEALTH_S = 1.0
-MAX_TOKENS = 2048  # the daemon cuts a sample there
 _ANSWER_TOKENS = 256
 _SPEC_REJECTED = (400, 413, 422)
 _NOT_TAKEN = ("queue_full", "shutting_down", "shutdown_dropped", "memory_admission")
@@ -125,7 +124,7 @@ class TrainferTrainer:
     def score(self, prompt: str, response: str) -> float:
         score = self._post("/v1/eval/greedy_rank", {"prompt": prompt, "response": response}, _Score)
         if score.total == 0:
-            raise SampleTooLongError(f"the prompt is longer than the {MAX_TOKENS:,} tokens that Trainfer takes")
+            raise SampleTooLongError(TOO_LONG_FOR_TRAINFER)
         return score.fraction
 
     def answer(self, prompt: str) -> str:
@@ -133,7 +132,7 @@ class TrainferTrainer:
 
     def answer_briefly(self, prompt: str, tokens: int) -> str:
         """Reasoning uses up tokens too. So once the model has shown any, it gets room for that."""
-        limit = min(tokens, MAX_TOKENS) + (MAX_TOKENS if self._reasons else 0)
+        limit = min(tokens, TRAINFER_MAX_TOKENS) + (TRAINFER_MAX_TOKENS if self._reasons else 0)
         request = {"messages": [{"role": "user", "content": prompt}], "max_tokens": limit, "temperature": 0}
         chat = self._post("/v1/chat/completions", request, _Chat)
         if not self._reasons and (chat.reasoning or "think>" in (chat.content or "")):
