@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -35,7 +36,10 @@ def on_terminal(*arguments):
 
 
 def test_main_job_replays_each_record_three_times_and_then_nothing():
-    first = cli("run", SAMPLE, *EAGER, "--until-done").stdout.splitlines()
+    done = cli("run", SAMPLE, *EAGER, "--until-done")
+    first, (summary, _, advice) = done.stdout.splitlines(), done.stderr.partition("Try these next:\n")
+    assert "53 capped" in summary and "159 replays" in summary and "no model was trained" in summary
+    assert [bool(cli(*shlex.split(line)[1:]).stdout) for line in advice.splitlines()] == [True] * 3
     assert Counter(line.split()[2] for line in first) == {"busy": 1, "replayed": 159, "nothing_eligible": 1}
     assert "replayed" not in cli("run", SAMPLE, *EAGER, "--until-done").stdout
     assert len(cli_json("audit", "--outcome", "policy")) == 1

@@ -1,5 +1,8 @@
 """run, ingest and replay."""
 
+import os
+import shlex
+import shutil
 import signal
 import sys
 import threading
@@ -72,6 +75,38 @@ def run(
     for number in _STOPPING:
         signal.signal(number, ask_to_stop)
     store.run(log, until_done=until_done, on_decision=_Narrator(as_json), stop=stop)
+    if until_done and not as_json:
+        _sum_up(store)
+
+
+def _sum_up(store: FeedbackStore) -> None:
+    now, db = store.status(), shlex.quote(os.path.relpath(store.settings.db))
+    replays = sum(now.replays.values())
+    lines = [
+        "",
+        f"The store has {counted(now.records, 'feedback record')}"
+        + (f": {listed(now.by_status)}." if now.records else "."),
+        f"It has made {counted(replays, 'replay')}" + (f": {listed(now.replays)}." if replays else "."),
+    ]
+    if replays and now.policy["trainer"] == "file":
+        lines.append("They went to a file, so no model was trained. For that, give --trainer-url or --trainer local.")
+    lines += [
+        f"Of the {name}, {how}." for name, how in (("corrections", now.corrections), ("checks", now.checks)) if how
+    ]
+    lines += ["", "Try these next:"]
+    for example in ("status", "list", *(f"show {row['id']}" for row in store.list(limit=1))):
+        lines.append(f"  {shlex.quote(_program())} {example} --db {db}")
+    for line in lines:
+        output.tell(line)
+
+
+def _program() -> str:
+    """As the user typed it, since it may not be on their PATH."""
+    return (
+        sys.argv[0]
+        if sys.argv[0].endswith("feedback-store") and not shutil.which("feedback-store")
+        else "feedback-store"
+    )
 
 
 @command("ingest")
