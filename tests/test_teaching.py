@@ -468,3 +468,21 @@ def test_batch_of_rechecks_that_is_disturbed_counts_for_its_first_record_only(st
         assert replayer.tick().state == "remembered"
     assert column("SELECT count(*) FROM tests") == [before + 1]
     store.verify()
+
+
+@pytest.mark.parametrize(("cap", "replays"), [(None, 12), (2, 2)])
+def test_correction_that_the_model_gives_is_learned_in_the_end_however_strict_its_score(open_store, log, cap, replays):
+    class Unsure(BatchLearner):
+        def score(self, prompt, response):
+            return 0.9
+
+        def answer(self, prompt):
+            return self.known.get(prompt, "Hmm.")
+
+    store = open_store(replay_max_per_record=cap, replay_max_drop=1)
+    with store.replayer(write(log, corrections(3)), trainer=(model := Unsure())) as replayer:
+        drain(replayer)
+        append(log, [LIVE_STEP])
+        drain(replayer)
+    assert (statuses(store), len(model.sent)) == (["learned"] * 3, 3 * replays)
+    store.verify()

@@ -115,18 +115,22 @@ def _scored(given: object) -> Result:
 
 
 def _test(trainer: Trainer, activity: Activity, prompt: str, wanted: str, wants_answer: bool) -> Result:
-    # A token has a byte at least, so an answer that is cut there is longer than the one wanted.
-    tokens = len(answer_of(wanted).encode()) + _SPARE_TOKENS
     if offers(trainer, Scorer) and activity.can_score:
         result = _scored(trainer.score(prompt, wanted))
         if result.state is StepState.FORGOTTEN and wants_answer and offers(trainer, Answerer):
             with suppress(Exception):  # the score stands without it
-                return replace(result, answer=answer_of(_answer_briefly(trainer, prompt, tokens)))
+                return replace(_asked(trainer, prompt, wanted), score=result.score)
         return result
     if not offers(trainer, Answerer):
         raise TrainerUnavailableError("the trainer says that it cannot score now, and it has no `answer`")
-    said = _answer_briefly(trainer, prompt, tokens)
-    return Result(_verdict(answer_of(said) == answer_of(wanted)), answer=answer_of(said))
+    return _asked(trainer, prompt, wanted)
+
+
+def _asked(trainer: object, prompt: str, wanted: str) -> Result:
+    """What the model says has the last word, as a score may ask for more."""
+    # A token has a byte at least, so an answer that is cut there is longer than the one wanted.
+    said = answer_of(_answer_briefly(trainer, prompt, len(answer_of(wanted).encode()) + _SPARE_TOKENS))
+    return Result(_verdict(said == answer_of(wanted)), answer=said)
 
 
 def _answer_checks(trainer: Trainer, checks: list[Check]) -> list[str]:

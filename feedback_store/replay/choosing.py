@@ -1,6 +1,7 @@
 """Chooses what each kind of step is about, and reserves it."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from random import Random
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from ..pool import steps, tree, usage
 from ..pool.steps import Step
 from ..rules import anchoring
 from ..rules.kinds import Spec
-from ..rules.statuses import SLOW_TO_STICK, RecordStatus
+from ..rules.statuses import SLOW_TO_STICK, RecordStatus, tested_cap
 from ..rules.steps import StepKind, StepState
 
 
@@ -48,14 +49,18 @@ def draw(tx: Transaction, top: list[tree.Node], random: Random) -> Order:
     kind = StepKind.TEST if testable else StepKind.REPLAY
     step = steps.reserve(tx, kind, spec, key, item=item, draw=u, probability=probability, pool_size=pool_size)
     # An answer costs many times what a score does, so it is asked for only now and then, and after the last replay.
-    is_slow = replays > 0 and (replays % SLOW_TO_STICK == 0 or replays == tx.policy.replay_max_per_record)
-    return Order(step, spec, wants_answer=is_slow)
+    is_slow = replays > 0 and replays % SLOW_TO_STICK == 0
+    return Order(step, spec, wants_answer=is_slow or replays >= tested_cap(tx.policy))
 
 
 def recheck(tx: Transaction, keys: Sequence[int]) -> Order:
+    """One that would be capped if it failed is tested alone, so that the model can be asked."""
     (key, first), *others = [(key, specs.read(tx, key)) for key in keys]
-    tx.state.draws_since_recheck = 0
-    return Order(steps.reserve(tx, StepKind.TEST, first.spec, key, item=first.item), first.spec, alongside=others)
+    tx.state.draws_since_recheck, cap = 0, tested_cap(tx.policy)
+    step = steps.reserve(tx, StepKind.TEST, first.spec, key, item=first.item)
+    if first.replays >= cap:
+        return Order(step, first.spec, wants_answer=True)
+    return Order(step, first.spec, alongside=list(takewhile(lambda other: other[1].replays < cap, others)))
 
 
 def test_on_request(tx: Transaction, key: int, actor: str) -> Order | None:

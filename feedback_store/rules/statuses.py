@@ -66,6 +66,10 @@ def is_testable(policy: Policy, stance: Stance | None, turns: int) -> bool:
     return stance is Stance.CORRECTION and not turns and policy.tests
 
 
+def tested_cap(policy: Policy) -> int:
+    return policy.replay_max_per_record or TESTED_CAP
+
+
 def position_of(
     policy: Policy,
     problem: Reason | None,
@@ -98,7 +102,7 @@ def position_of(
 
 
 def _tested_position(policy: Policy, usage: Usage) -> Position:
-    if usage.failed and usage.replays >= (policy.replay_max_per_record or TESTED_CAP):
+    if usage.failed and usage.replays >= tested_cap(policy):
         return Position(Standing.CAPPED, Reason.STILL_FAILS, capped_at=usage.replayed_at)
     if usage.passed:
         return Position(Standing.LEARNED, passed=usage.passed)

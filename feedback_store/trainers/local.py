@@ -16,7 +16,9 @@ from .objectives import Sample, anchor_loss, hindsight_loss, kto_loss, weighted_
 from .predicting import predictor_for
 from .protocol import Activity, Outcome, Replay
 
-ANCHOR_TOKENS = 28
+ANCHOR_TOKENS = 12
+SURE = 0.7
+"""The probability that a token needs. An answer that only just wins is lost under another wording, or the next step."""
 ANSWER_TOKENS = 256
 REASONING_TOKENS = 1024
 
@@ -75,17 +77,17 @@ class LocalTrainer:
         return self._step(lambda: (self._drift(replay.samples), self._saved.kto_baseline))
 
     def score(self, prompt: str, response: str, /) -> float:
-        """The share of the response's tokens, end of turn included, that are the model's first choice."""
+        """The share of the response's tokens, end of turn included, that the model is sure of."""
         with _as_trainer_error("cannot score"):
             exchange, self._last_scored = self._encoder.encode(prompt, response), None
             # If the test fails, a replay follows at once, and then needs only the backward pass.
             self._last_scored = exchange, next(self._predictor.logits([exchange]))
-            return _share_chosen(*self._last_scored)
+            return _share_sure(*self._last_scored)
 
     def score_all(self, pairs: Sequence[tuple[str, str]], /) -> list[float]:
         with _as_trainer_error("cannot score"), torch.no_grad():
             exchanges = [self._encoder.encode(*pair) for pair in pairs]
-            return list(map(_share_chosen, exchanges, self._predictor.logits(exchanges)))
+            return list(map(_share_sure, exchanges, self._predictor.logits(exchanges)))
 
     def answer(self, prompt: str, /) -> str:
         return self.answer_briefly(prompt, ANSWER_TOKENS)
@@ -184,9 +186,9 @@ class LocalTrainer:
         self._adapter.load(checkpoint.weights, checkpoint.optimizer)
 
 
-def _share_chosen(exchange: Exchange, logits: torch.Tensor) -> float:
-    chosen: list[int] = logits.argmax(dim=-1).tolist()
-    return sum(one == other for one, other in zip(chosen, exchange.response, strict=True)) / len(chosen)
+def _share_sure(exchange: Exchange, logits: torch.Tensor) -> float:
+    sure = logits.detach().softmax(dim=-1)[range(len(logits)), exchange.response] >= SURE
+    return int(sure.sum()) / len(sure)
 
 
 def _best_device() -> torch.device:

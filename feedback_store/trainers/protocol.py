@@ -70,7 +70,7 @@ class Scorer(Protocol):
     """Optional, for tests."""
 
     def score(self, prompt: str, response: str, /) -> float:
-        """The share of the response's tokens that greedy decoding would pick. 1.0 means the model has it."""
+        """The share of the response's tokens that greedy decoding would pick, or a stricter one. 1.0 is a pass."""
 
 
 @runtime_checkable
