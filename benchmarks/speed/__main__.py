@@ -8,7 +8,18 @@ from pathlib import Path
 from .sections import Bench
 
 FULL_SIZE = 1_000_000
-SECTIONS = ("importing", "posting", "ingest", "replay", "whole_store", "reading", "running", "teaching", "erasing")
+SECTIONS = (
+    "real_model",
+    "importing",
+    "posting",
+    "ingest",
+    "replay",
+    "whole_store",
+    "reading",
+    "running",
+    "teaching",
+    "erasing",
+)
 """Those after `ingest` use the stores that it makes."""
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
@@ -21,9 +32,8 @@ def main() -> None:
     largest = options.largest
     if largest < 20_000:
         parser.error("--largest should be 20000 or more")
-    if "ingest" not in options.only and not set(options.only) <= set(SECTIONS[:2]):
+    if "ingest" not in options.only and not set(options.only) <= set(SECTIONS[: SECTIONS.index("ingest")]):
         parser.error("those tables need the stores that ingest makes: add it")
-    page = PAGE.read_text()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), largest)
         for section in (getattr(bench, name) for name in SECTIONS if name in options.only):
@@ -32,9 +42,9 @@ def main() -> None:
                 lines.append(f"| {' | '.join(row)} |\n" + ("" if lines else "|---" * len(row) + "|\n"))
                 print(lines[-1], end="", flush=True)
             print()
-            page = re.sub(rf"(<!-- {section.__name__} -->\n)(\|.*\n)*", rf"\g<1>{''.join(lines)}", page)
-    if largest == FULL_SIZE:
-        PAGE.write_text(page)
+            if largest == FULL_SIZE:
+                marked = rf"(<!-- {section.__name__} -->\n)(\|.*\n)*"
+                PAGE.write_text(re.sub(marked, rf"\g<1>{''.join(lines)}", PAGE.read_text()))
 
 
 main()

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from http import HTTPStatus
 from http.client import HTTPConnection
 from pathlib import Path
@@ -40,6 +40,11 @@ class Bench:
 
     def store(self, records: int) -> Path:
         return self.folder / f"typical-{records}.db"
+
+    def real_model(self) -> Table:
+        from .real_model import teach  # only this needs PyTorch
+
+        return teach(self.folder)
 
     def ingest(self) -> Table:
         yield "Log", "Records", "Size", "`ingest`", "Memory", "Store / log", "sqlite-utils", "DuckDB", "Bare inserts"
@@ -74,11 +79,7 @@ class Bench:
                 ticks.append(partial(_expect, replayer.tick, "replayed"))
             ours = medians(1500, *ticks)
         for size, own in zip(self.sizes, ours, strict=True):
-            parsing, scanning = medians(
-                1 if size == self.sizes[-1] else 5,
-                partial(peers.pick_by_parsing, self.store(size).with_suffix(".jsonl")),
-                partial(peers.pick_by_scanning, self.store(size)),
-            )
+            parsing, [scanning] = self._parsing(size), medians(5, partial(peers.pick_by_scanning, self.store(size)))
             yield f"{size:,}", show(own), f"{own / ours[0]:.2f}x", f"{parsing / own:,.0f}x", f"{scanning / own:,.1f}x"
 
     def whole_store(self) -> Table:
@@ -90,7 +91,7 @@ class Bench:
             "`verify`": ("verify",),
             "`db rebuild`": ("db", "rebuild"),
             "a policy change": ("replay", "--half-life", 48),
-            "the first search": ("list", "--search", RARE_WORD),
+            "the first search, if no `run` has indexed the store": ("list", "--search", RARE_WORD),
         }
         for name, arguments in work.items():
             yield _growth(name, *(command(self.store(size), *arguments) for size in (small, large)))
@@ -102,7 +103,7 @@ class Bench:
             ("Open WebUI", "json", write_export, ()),
             ("CSV", "csv", write_table, ["--csv"]),
         ):
-            for size in (self.sizes[0], self.sizes[1]):
+            for size in self.sizes if suffix == "csv" else self.sizes[:2]:
                 file = write(self.folder / f"{suffix}-{size}.{suffix}", size)
                 ours = command(file.with_suffix(".db"), "import", file)
                 theirs = _afresh(scratch, BIN / "sqlite-utils", "insert", scratch, "rows", file, *options)
@@ -174,13 +175,32 @@ class Bench:
                     usage.append((_resident_bytes(), now.store_bytes + now.wal_bytes))
             memory, disk = ((after - before) / 1e6 for before, after in zip(*usage, strict=True))
             yield f"Growth of memory and of the store over {middle:,} such ticks", f"{memory:.1f} MB, {disk:.1f} MB"
+        command(self.store(middle), "db", "rebuild")  # which empties the index
+        with FeedbackStore(self.store(middle)) as store, store.scheduler(log):
+            began = time.perf_counter()
+            while store.sql("SELECT id FROM fs_logs WHERE searchable IS NOT tail"):
+                time.sleep(0.5)
+            yield (
+                f"The time that an idle scheduler takes to index {middle:,} records",
+                show(time.perf_counter() - began),
+            )
+            search, status = (
+                command(self.store(middle), *one).seconds for one in (("list", "--search", RARE_WORD), ["status"])
+            )
+            yield "The first search after that, against `status`", f"{search / status:.2f}x"
         replays = command(self.store(middle), "replay", "--count", middle // 10)
         yield f"`replay --count {middle // 10}`", show(replays.seconds)
         yield f"`verify` of those replays over {middle:,} records", show(command(self.store(middle), "verify").seconds)
 
     def teaching(self) -> Table:
-        yield "Records, and as many chats", "Learned", "Test, replay and anchor step", "Against 1,000"
-        sizes = self.sizes[0], self.sizes[-1]
+        yield (
+            "Records, and as many chats",
+            "Learned",
+            "Test, replay and anchor step",
+            "Against 1,000",
+            "Parsing the log",
+        )
+        sizes = self.sizes
         with ExitStack() as stack:
             ticks = []
             for size in sizes:
@@ -195,7 +215,18 @@ class Bench:
                 ticks.append(partial(_until_replayed, replayer.tick))
             ours = medians(500, *ticks)
         for size, own in zip(sizes, ours, strict=True):
-            yield f"{size:,}", f"{size // 10:,}", show(own), f"{own / ours[0]:.2f}x"
+            yield (
+                f"{size:,}",
+                f"{size // 10:,}",
+                show(own),
+                f"{own / ours[0]:.2f}x",
+                f"{self._parsing(size) / own:,.0f}x",
+            )
+
+    @cache  # noqa: B019
+    def _parsing(self, size: int) -> float:
+        log = self.store(size).with_suffix(".jsonl")
+        return medians(1 if size == self.sizes[-1] else 5, partial(peers.pick_by_parsing, log))[0]
 
     def erasing(self) -> Table:
         _, small, large = self.sizes
