@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 
@@ -6,6 +7,12 @@ from daemon import Daemon
 from support import COMMAND, Clock
 
 from feedback_store import FeedbackStore
+
+
+def pytest_collection_finish():
+    # Or the garbage collector spends a tenth of the time looking at modules.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

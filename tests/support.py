@@ -10,6 +10,8 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import forked
+
 from feedback_store import Activity, Outcome
 from feedback_store.rules.checks import built_in
 
@@ -196,7 +198,10 @@ def statuses(store):
 
 
 def cli(*arguments, status=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+    if "preexec_fn" in options:  # a limit, which is meant for start-up too
+        done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+    else:
+        done = forked.run(list(map(str, arguments)), **options)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -14,7 +14,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from support import HOUR, T0, Anchored, Clock, chat, critique, encode, feedback, rewrite, vote, write
 
 from feedback_store import FeedbackStore, Filter, Outcome
-from feedback_store.db.transaction import Transaction
 from feedback_store.pool import standing
 from feedback_store.upgrading import opening
 from feedback_store.upgrading.formats import Formats
@@ -121,11 +120,13 @@ class Histories(RuleBasedStateMachine):
         self.events = defaultdict(list)  # by trainer and spec: what happened and when
         self.in_file, self.logs, self.new_log, self.written = [], 0, True, 0
         self.restart(policy)
+        self.db = opening.database(self.folder / "db", Formats(), self.clock)
 
     def teardown(self):
         if hasattr(self, "store"):
             self.store.verify(self.log)
             self.running.close()
+            self.db.close()
             shutil.rmtree(self.folder)
 
     @rule(policy=policies)
@@ -264,15 +265,11 @@ class Histories(RuleBasedStateMachine):
 
     @invariant()
     def incremental_state_equals_a_rebuild(self):
-        db = opening.database(self.folder / "db", Formats(), self.clock)
-        with db.connection() as connection:  # never committed: the scheduler must go on from its own state
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            tx = Transaction(connection, self.clock.wall)
+        with self.db.rehearsal() as tx:  # the scheduler must go on from its own state
             standing.advance(tx)
-            incremental = [connection.exec_driver_sql(f"SELECT {table}").all() for table in DERIVED]
+            incremental = [tx.connection.exec_driver_sql(f"SELECT {table}").all() for table in DERIVED]
             rebuild(tx)
-            assert [connection.exec_driver_sql(f"SELECT {table}").all() for table in DERIVED] == incremental
-        db.close()
+            assert [tx.connection.exec_driver_sql(f"SELECT {table}").all() for table in DERIVED] == incremental
 
 
 TestHistories = Histories.TestCase
