@@ -9,6 +9,11 @@ from support import COMMAND, Clock
 from feedback_store import FeedbackStore
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest go first, or one core would be left to finish them alone."""
+    items.sort(key=lambda item: item.path.name != "test_state_machine.py")
+
+
 def pytest_collection_finish():
     # Or the garbage collector spends a tenth of the time looking at modules.
     gc.freeze()

@@ -1,6 +1,6 @@
 """The manual is true: its `sh`, `python`, `sql` and `toml` examples run, and it names all there is.
 
-`bash` examples install something or need a daemon, so they are not run here.
+`bash` examples install something or need a daemon, so they are not run here. The tutorial has a test of its own.
 """
 
 import os
@@ -36,7 +36,9 @@ def sample_store(live_store):
     return live_store
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "(?:sh|python|toml)")])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page, "(?:sh|python|toml)") and page != "tutorial.md"]
+)
 def test_examples_run(sample_store, page, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for language, command in (("sh", ["bash", "-ec"]), ("python", [sys.executable, "-c"])):

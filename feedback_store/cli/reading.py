@@ -12,6 +12,7 @@ from ..db.rows import FeedbackRow
 from ..db.selection import Filter
 from ..errors import FeedbackStoreError, UsageError
 from ..formats import counted, csv_lines, either, json_line, listed
+from ..rules.policy import PolicySettings
 from ..rules.steps import StepKind
 from ..store import FeedbackStore
 from ..times import show_duration, show_time
@@ -58,7 +59,9 @@ def _say_status(now: "Status") -> None:
             "replays": listed(now.replays) or "none",
             "anchor steps": listed(now.anchors),
             "tests": listed(now.tests),
-            "policy": "\n".join(f"{name} = {value}" for name, value in now.policy.items() if value is not None),
+            "policy": "\n".join(
+                f"{name} = {value}" for name in PolicySettings.model_fields if (value := now.policy[name]) is not None
+            ),
             "last tick": now.last_tick and show_time(now.last_tick),
             "log": now.log and f"{now.log}, {counted(now.waiting_bytes, 'byte')} waiting",
             "mirror": f"{counted(now.lines, 'line')} from {counted(now.logs, 'log')}, {now.bad_lines:,} bad",
