@@ -5,11 +5,13 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, QueuePool, create_engine
+from sqlalchemy import Connection, Dialect, Engine, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.util import LRUCache
 
 from ..errors import StoreError, UsageError
 from ..files import OWNER_ONLY
@@ -37,6 +39,16 @@ _ADVICE = {
     "SQLITE_CORRUPT": "is damaged: restore a backup, or ingest the logs into a new store",
     "SQLITE_NOTADB": "is not an SQLite database, or is damaged: check --db, or restore a backup",
 }
+_COMPILED: LRUCache[Any, Any] = LRUCache(1000)
+
+
+@cache
+def _dialect() -> Dialect:
+    engine = create_engine("sqlite://", enable_from_linting=False)
+    engine.connect().close()  # which tells the dialect SQLite's version
+    engine.dispose()
+    engine.dialect.statement_compiler = Compiler
+    return engine.dialect
 
 
 class Database:
@@ -140,10 +152,10 @@ class Database:
                 connection.create_function("julianday", 1, self._julian_day)
             return connection
 
-        engine = create_engine(
-            "sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1, enable_from_linting=False
-        )
-        engine.dialect.statement_compiler = Compiler
+        engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1)
+        # Compiling a statement takes longer than running it, so every store of a process shares that work.
+        engine.dialect = _dialect()
+        engine.update_execution_options(compiled_cache=_COMPILED)
         gate.engines.add(engine)
         return engine
 

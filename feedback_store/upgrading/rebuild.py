@@ -1,6 +1,7 @@
 """Derives everything again from the lines and the other facts. An upgrade, `db rebuild` and the tests all use this."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sqlalchemy import Column, MetaData, Table, delete, func, insert, select, union, union_all, update
 
@@ -26,54 +27,61 @@ _READ_FROM_RAW = ("kind", "time", "ahead", "error")
 _REREAD = update(lines).where(lines.c.id == parameter("key"))
 
 
+class _Aside:
+    """Rows that wait in a temporary table, so that memory does not grow with the store."""
+
+    def __init__(self, name: str, content: AnySelect, key: str | None = None) -> None:
+        columns = [Column(one.name, one.type, primary_key=one.name == key) for one in content.selected_columns]
+        self.table = Table(f"fs_{name}", MetaData(), *columns, prefixes=["TEMPORARY"])
+        self._fill = insert(self.table).from_select(columns, content)
+
+    @contextmanager
+    def filled(self, tx: Transaction) -> Iterator[None]:
+        """After an error, it is the rollback that drops the table."""
+        self.table.create(tx.connection)
+        tx.run(self._fill)
+        yield
+        self.table.drop(tx.connection)
+
+
+# An erased record cannot be derived again, so what is left of it is a fact.
+_ERASED = _Aside("erased", select_fields(Record, records).where(records.c.problem == Reason.ERASED), "id")
+_ERASED_AT = rows(Record, select(_ERASED.table).where(among(_ERASED.table.c.id, "keys")))
+# A mark was about every record with its item, and new rules may give those records different items.
+_m = marks.c
+_sharing = select(_m.seq, records.c.id.label("record"), _m.trainer, _m.item)
+_sharing = _sharing.select_from(records.join(marks, _m.item == records.c.item))
+_MARKED = _Aside("marked", select(union(_sharing, select(_m.seq, _m.record, _m.trainer, _m.item)).subquery()))
+# Past anchor steps drew from the numbers of chats, so an erased chat keeps its own.
+_chats = select(chats.c.line, chats.c.exchange)
+_ERASED_CHATS = _Aside("numbered", _chats.join(lines, lines.c.id == chats.c.line).where(lines.c.erased.is_not(None)))
+_every = union_all(_chats, select(_ERASED_CHATS.table)).subquery()
+_ARRIVALS = _Aside("arrivals", select(_every, lines.c.seq).join(lines, lines.c.id == _every.c.line))
+_a = _ARRIVALS.table.c
+_NUMBER_CHATS = insert(chats).from_select(["line", "exchange"], select(_a.line, _a.exchange).order_by(_a.seq, _a.line))
+
+
 def rebuild(tx: Transaction, progress: Progress | None = None) -> None:
-    new_rules = tx.state.rules != RULES
-    # An erased record cannot be derived again, so what is left of it is a fact.
-    erased = _set_aside(tx, "erased", select_fields(Record, records).where(records.c.problem == Reason.ERASED), "id")
-    marked = _set_aside(tx, "marked", _marks_by_record())
-    numbered = _set_aside(
-        tx,
-        "numbered",
-        select(chats.c.line, chats.c.exchange)
-        .join(lines, lines.c.id == chats.c.line)
-        .where(lines.c.erased.is_not(None)),
-    )
-    for table in (records, texts, chats, tallies):
-        tx.run(delete(table))
-    tree.clear(tx)
-    tx.state.keeping = None  # so that expiry looks at every line again
-    search_index.forget_all(tx)
-    usage.recount_all(tx)
-    tx.state.pool_time = tx.now
-    _derive_records(tx, erased, progress)
-    _number_chats_by_arrival(tx, numbered)
-    if new_rules:
-        _follow_new_items(tx, marked)
-        tx.run(delete(revisions))
-        tx.state.rules = RULES
-        journal.write(tx, journal.Action.RULES, RULES)
-    for table in (erased, marked, numbered):
-        table.drop(tx.connection)
+    with _ERASED.filled(tx), _MARKED.filled(tx), _ERASED_CHATS.filled(tx):
+        for table in (records, texts, chats, tallies):
+            tx.run(delete(table))
+        tree.clear(tx)
+        tx.state.keeping = None  # so that expiry looks at every line again
+        search_index.forget_all(tx)
+        usage.recount_all(tx)
+        tx.state.pool_time = tx.now
+        _derive_records(tx, progress)
+        with _ARRIVALS.filled(tx):
+            tx.run(delete(chats))
+            tx.run(_NUMBER_CHATS)
+        if tx.state.rules != RULES:
+            _follow_new_items(tx)
+            tx.run(delete(revisions))
+            tx.state.rules = RULES
+            journal.write(tx, journal.Action.RULES, RULES)
 
 
-def _set_aside(tx: Transaction, name: str, content: AnySelect, key: str | None = None) -> Table:
-    """In a temporary table, so that memory does not grow with the store."""
-    columns = [Column(column.name, column.type, primary_key=column.name == key) for column in content.selected_columns]
-    table = Table(f"fs_{name}", MetaData(), *columns, prefixes=["TEMPORARY"])
-    table.create(tx.connection)
-    tx.run(insert(table).from_select(columns, content))
-    return table
-
-
-def _marks_by_record() -> AnySelect:
-    """A mark was about every record with its item, and new rules may give those records different items."""
-    sharing = select(marks.c.seq, records.c.id.label("record"), marks.c.trainer, marks.c.item)
-    sharing = sharing.select_from(records.join(marks, marks.c.item == records.c.item))
-    return select(union(sharing, select(marks.c.seq, marks.c.record, marks.c.trainer, marks.c.item)).subquery())
-
-
-def _derive_records(tx: Transaction, erased: Table, progress: Progress | None) -> None:
-    kept = rows(Record, select(erased).where(among(erased.c.id, "keys")))
+def _derive_records(tx: Transaction, progress: Progress | None) -> None:
     done, total = 0, tx.one(_LINES)
     for log in logs.every(tx):
         base, stated = log.first_key, None
@@ -81,7 +89,7 @@ def _derive_records(tx: Transaction, erased: Table, progress: Progress | None) -
             batch, stated = _read_again(tx, block, stated)
             derived = [derive(tx, base + parsed.offset, parsed, line) for parsed, line in batch.feedback]
             gone = [line.key for line in block if line.erased]
-            derived += [Derived(record, NO_TEXTS) for record in tx.all(kept, keys=gone)]
+            derived += [Derived(record, NO_TEXTS) for record in tx.all(_ERASED_AT, keys=gone)]
             store_texts(tx, derived)
             standing.add(tx, sorted(record for record, _ in derived))
             storing.number_chats(tx, base, batch.chats)
@@ -118,24 +126,12 @@ def _read_again(tx: Transaction, block: list[StoredLine], stated: float | None) 
     return batch, stated
 
 
-def _number_chats_by_arrival(tx: Transaction, erased: Table) -> None:
-    """Past anchor steps drew from these numbers, so an erased chat keeps its own."""
-    every = union_all(select(chats.c.line, chats.c.exchange), select(erased)).subquery()
-    arrivals = _set_aside(tx, "arrivals", select(every, lines.c.seq).join(lines, lines.c.id == every.c.line))
-    tx.run(delete(chats))
-    tx.run(
-        insert(chats).from_select(
-            ["line", "exchange"], select(arrivals.c.line, arrivals.c.exchange).order_by(arrivals.c.seq, arrivals.c.line)
-        )
-    )
-    arrivals.drop(tx.connection)
-
-
-def _follow_new_items(tx: Transaction, marked: Table) -> None:
+def _follow_new_items(tx: Transaction) -> None:
     """Steps and marks belong to records, and are counted by whatever items the new rules give those."""
     of_step = select(records.c.item).where(records.c.id == steps.c.record).scalar_subquery()
     tx.run(update(steps).values(item=func.coalesce(of_step, steps.c.item)))
     tx.run(delete(marks))
+    marked = _MARKED.table
     moved = select(func.coalesce(records.c.item, marked.c.item), marked.c.seq, marked.c.record, marked.c.trainer)
     moved = moved.select_from(marked.join(records, records.c.id == marked.c.record))
     tx.run(insert(marks).prefix_with("OR IGNORE").from_select(["item", "seq", "record", "trainer"], moved))
