@@ -74,5 +74,6 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             assert anchor in [
-                title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", path.read_text())
+                re.sub(r"[^\w-]", "", title.lower().replace(" ", "-"))
+                for title in re.findall(r"(?m)^#+ (.*)", path.read_text())
             ]

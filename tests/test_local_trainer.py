@@ -349,11 +349,11 @@ def test_optimizer_that_was_saved_matrix_by_matrix_resumes(twins, tiny, adapter)
     assert_twins_train_alike((LocalTrainer(tiny, adapter, learning_rate=0.01), twins[1]), adapter)
 
 
-def test_anchor_loss_weighs_each_response_alike_whatever_its_length():
-    reference = torch.zeros(5, 3)
-    short, long = reference.clone(), reference.clone()
-    short[0, 0] = long[2, 0] = 1
-    assert anchor_loss(short, reference, [1, 4]) == pytest.approx(4 * anchor_loss(long, reference, [1, 4]))
+def test_anchor_loss_weighs_the_first_token_as_much_as_all_positions():
+    reference = torch.zeros(4, 3)
+    first, later = reference.clone(), reference.clone()
+    first[0, 0] = later[2, 0] = 1
+    assert anchor_loss(first, reference, [4]) == pytest.approx(5 * anchor_loss(later, reference, [4]))
 
 
 def test_restore_point_brings_back_the_weights_the_optimizer_and_the_baseline(twins, tiny, adapter):

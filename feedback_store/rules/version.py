@@ -6,7 +6,7 @@ from .superseding import SUPERSEDES
 
 # Raise this with any change to what a line gives or what a step picks, built-in chats included.
 # The two tables speak for themselves.
-GENERATION = 2
+GENERATION = 3
 
 _TABLES = [(name, kind.objective, kind.stance) for name, kind in KINDS.items()], SUPERSEDES
 RULES = f"{GENERATION}.{hash_of(repr(_TABLES)) % 16**6:06x}"

@@ -54,8 +54,11 @@ def kto_loss(
 
 
 def anchor_loss(logits: torch.Tensor, reference_logits: torch.Tensor, lengths: list[int]) -> torch.Tensor:
-    """KL(reference || model), for responses of these lengths, one after another. Each response counts alike."""
+    """KL(reference || model), for responses of these lengths, one after another.
+
+    A correction mostly teaches how to begin an answer, so the first token counts as much as all positions together.
+    """
     divergence = torch.nn.functional.kl_div(
         logits.log_softmax(-1), reference_logits.log_softmax(-1), reduction="none", log_target=True
     ).sum(-1)
-    return torch.stack([own.mean() for own in torch.split(divergence, lengths)]).mean()
+    return torch.stack([own[0] + own.mean() for own in torch.split(divergence, lengths)]).mean()
