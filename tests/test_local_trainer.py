@@ -321,6 +321,8 @@ def test_exchanges_in_one_row_give_the_predictions_and_gradients_that_they_give_
     assert not torch.allclose(found[0][0], untrained, atol=0.1)
     for _ in range(2):
         torch.testing.assert_close(quick.reference_logits(exchanges), untrained, atol=1e-3, rtol=1e-3)
+    alike = [[1, 2, 3, 4, 5, 6, 7], [1, 2, 3], [1, 2, 9, 9]]
+    assert quick.generate(alike, 5, [0]) == plain.generate(alike, 5, [0])
 
 
 @pytest.mark.parametrize("between", [None, CORRECTION, THUMBS_DOWN, "restore"])

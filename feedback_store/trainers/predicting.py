@@ -25,7 +25,7 @@ class Predictor:
         self._model = model
         self._base: Any = model.get_base_model()
         self.device = next(model.parameters()).device
-        self._can_skip_logits = "logits_to_keep" in inspect.signature(self._base.forward).parameters
+        self._takes = inspect.signature(self._base.forward).parameters
 
     def logits(self, exchanges: Sequence[Exchange]) -> Iterator[torch.Tensor]:
         """For each exchange, those that predict the tokens of its response."""
@@ -33,7 +33,7 @@ class Predictor:
             row = exchange.prompt + exchange.response[:-1]
             # Positions and not a count: a count slices the hidden states, and torch then copies the whole output layer.
             kept = torch.arange(len(exchange.prompt) - 1, len(row), device=self.device)
-            options = {"logits_to_keep": kept} if self._can_skip_logits else {}
+            options = {"logits_to_keep": kept} if "logits_to_keep" in self._takes else {}
             found = self._model(input_ids=torch.tensor([row], device=self.device), use_cache=False, **options)
             yield found.logits[0, -len(kept) :].float()
 
@@ -44,15 +44,22 @@ class Predictor:
 
     def generate(self, prompts: Sequence[list[int]], tokens: int, stops: list[int]) -> list[list[int]]:
         """In one batch. A response that ends early is filled up with a stop token."""
-        width = max(map(len, prompts))
-        ids = torch.tensor([stops[:1] * (width - len(row)) + row for row in prompts], device=self.device)
-        mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in prompts], device=self.device)
+        shared, cache = self._read_shared_start(prompts)
+        width, rests = max(map(len, prompts)), [row[len(shared) :] for row in prompts]
+        gaps = [width - len(row) for row in prompts]
+        rows = [shared + stops[:1] * gap + rest for gap, rest in zip(gaps, rests, strict=True)]
+        seen = [[1] * len(shared) + [0] * gap + [1] * len(rest) for gap, rest in zip(gaps, rests, strict=True)]
+        ids, mask = torch.tensor([rows, seen], device=self.device)
         # A model's own settings may penalise repetition, and then this would not be what a score measures.
         greedy = GenerationConfig(  # type: ignore[no-untyped-call]
             max_new_tokens=tokens, do_sample=False, repetition_penalty=1.0, eos_token_id=stops, pad_token_id=stops[0]
         )
-        made = self._model.generate(input_ids=ids, attention_mask=mask, generation_config=greedy)  # type: ignore[no-untyped-call]
+        made = self._base.generate(input_ids=ids, attention_mask=mask, generation_config=greedy, **cache)
         return list(made[:, width:].tolist())
+
+    def _read_shared_start(self, prompts: Sequence[list[int]]) -> tuple[list[int], dict[str, Any]]:
+        """The tokens that need not be read for each prompt, and the arguments that tell `generate` of them."""
+        return [], {}
 
 
 class PackingPredictor(Predictor):
@@ -70,6 +77,16 @@ class PackingPredictor(Predictor):
     def reference_logits(self, exchanges: Sequence[Exchange]) -> torch.Tensor:
         states = [self._reference_states(tuple(one.prompt), tuple(one.response)) for one in exchanges]
         return self._to_logits(torch.cat(states))
+
+    @torch.no_grad()
+    def _read_shared_start(self, prompts: Sequence[list[int]]) -> tuple[list[int], dict[str, Any]]:
+        shared = _common_start([prompt[:-1] for prompt in prompts])
+        if len(prompts) == 1 or not shared:
+            return [], {}
+        name = "cache" if "cache" in self._takes else "past_key_values"  # transformers 5 renames it
+        cache = self._base.model(input_ids=torch.tensor([shared], device=self.device), use_cache=True)[name]
+        cache.batch_repeat_interleave(len(prompts))
+        return shared, {name: cache}
 
     def _states_without_adapter(self, prompt: tuple[int, ...], response: tuple[int, ...]) -> torch.Tensor:
         with torch.no_grad(), self._model.disable_adapter():
