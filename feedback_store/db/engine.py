@@ -22,13 +22,14 @@ from .query import Compiler
 from .transaction import Transaction
 
 BUSY_TIMEOUT_S = 30.0
-_PRAGMAS = """
+_CACHE_KIB, _MAX_CACHE_KIB = 32_000, 160_000
+_PRAGMAS = f"""
 PRAGMA synchronous = FULL;  -- a replay must survive power loss before it is sent
 PRAGMA fullfsync = ON;  -- the same on macOS
 PRAGMA secure_delete = ON;
 PRAGMA journal_size_limit = 33554432;  -- the WAL shrinks again after a long reader
 PRAGMA page_size = 16384;  -- before cache_size, which is turned into a number of pages at once
-PRAGMA cache_size = -32000;
+PRAGMA cache_size = -{_CACHE_KIB};
 """
 _ADVICE = {
     "SQLITE_BUSY": "is locked by another program: close its open transaction, or try again",
@@ -71,6 +72,15 @@ class Database:
         self.open()
         # A plain BEGIN that later writes fails at once if another writer came between, whatever the timeout.
         return self.transaction("BEGIN IMMEDIATE")
+
+    @contextmanager
+    def bulk_write(self) -> Iterator[Transaction]:
+        """With a cache that grows with the store, as new lines land all over the indexes of hashes."""
+        with self.write() as tx:
+            room = min(_CACHE_KIB + self.path.stat().st_size // 2**14, _MAX_CACHE_KIB)
+            tx.connection.exec_driver_sql(f"PRAGMA cache_size = -{room}")
+            yield tx
+            tx.connection.exec_driver_sql(f"PRAGMA cache_size = -{_CACHE_KIB}")
 
     @contextmanager
     def rehearsal(self) -> Iterator[Transaction]:

@@ -99,7 +99,7 @@ class Mirror:
             return False
         reached = _Reached(replace(self.total, log=place.log), batches.next.end, batches.next.at_end)
         if batches.next.lines or self._has_news_of_path(reached, noted):
-            with self._db.write() as tx:
+            with self._db.write() if batches.next.at_end else self._db.bulk_write() as tx:
                 if _version(tx, place) != version:  # another process was quicker
                     return False
                 reached = self._store(tx, place, batches, reached)
