@@ -126,3 +126,12 @@ def test_listing_waiting_records_costs_about_the_same_however_many_wait(steps, o
         ]
         costs.append(len(steps))
     assert costs[1] <= 2 * costs[0] + 10
+
+
+def test_lines_that_many_logs_share_are_compared_once(steps, open_store, log):
+    store, shared, costs = open_store(), votes(500), []
+    for number in range(40):
+        steps.clear()
+        assert store.ingest(write(log, [*shared, vote(f"own {number}")])).log == number + 1
+        costs.append(len(steps))
+    assert costs[-1] <= 2 * costs[1]

@@ -91,7 +91,7 @@ def check_chats(tx: Transaction, chat_keys: int) -> None:
 def check_against(tx: Transaction, path: Path) -> int:
     """Returns how many of the file's bytes come after what is mirrored. A live log may well have some."""
     with closing(LogFile(path)) as file:
-        comparisons = [identity.compare(tx, file, log) for log, _ in identity.relatives(tx, file)]
+        comparisons = [identity.compare(tx, file, log) for log in identity.relatives(tx, file)]
         place, lacking = max(
             comparisons, key=lambda found: (found[0].offset, found[1] is None), default=(identity.Place(), None)
         )

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from ..db import logs, schema
-from ..db.keys import MAX_LOG, MAX_OFFSET, line_key, offset_of
-from ..db.query import Query, parameter
+from ..db.keys import MAX_LOG, MAX_OFFSET, line_key
+from ..db.query import Query, among, parameter
 from ..db.schema import lines
 from ..db.transaction import Transaction
 from .logfile import Fingerprint, LogFile
@@ -29,11 +28,6 @@ class Place:
         return self.last.end if self.last else 0
 
 
-class Relative(NamedTuple):
-    log: int
-    tail: int
-
-
 _l, _logs = lines.c, schema.logs.c
 _fingerprint = select(OFFSET, _l.size, _l.checksum, _l.error.is_(None))
 _LINES = Query(
@@ -41,28 +35,43 @@ _LINES = Query(
     lambda row: (Fingerprint(*row[:4]), float(row[4])),
 )
 _HEADS = Query(
-    _fingerprint.add_columns(_logs.id, _logs.tail)
+    _fingerprint.add_columns(_logs.id)
     .select_from(schema.logs.join(lines, _l.id == _logs.head))
     .where(logs.IS_FROM_FILE, _logs.id.between(parameter("first"), parameter("last"))),
-    lambda row: (Fingerprint(*row[:4]), Relative(*row[4:])),
+    lambda row: (Fingerprint(*row[:4]), int(row[4])),
+)
+_TAILS = Query(
+    _fingerprint.add_columns(_logs.id, STATED)
+    .select_from(schema.logs.join(lines, _l.id == _logs.tail))
+    .where(among(_logs.id, "logs"))
+    .order_by(OFFSET.desc(), _logs.id),
+    lambda row: (Fingerprint(*row[:4]), int(row[4]), float(row[5])),
+)
+_own = lines.alias("own").c
+_first_own_key = select(func.min(_own.id)).where(_own.id >= _logs.tail.bitwise_and(~MAX_OFFSET)).correlate(schema.logs)
+_FIRST_OWN_LINES = Query(
+    _fingerprint.add_columns(_logs.id)
+    .select_from(schema.logs.join(lines, _l.id == _first_own_key.scalar_subquery()))
+    .where(among(_logs.id, "logs"))
+    .order_by(_logs.id),
+    _HEADS.make,
 )
 
 
 def locate(tx: Transaction, file: LogFile, likely: int | None = None) -> Place:
-    if likely is not None:
-        for relative in relatives(tx, file, likely):
-            if place := _resume(tx, file, relative):
-                return place
+    if likely is not None and (place := _resume(tx, file, relatives(tx, file, likely))):
+        return place
     family = relatives(tx, file)
-    for relative in sorted(family, key=lambda relative: -offset_of(relative.tail)):
-        if place := _resume(tx, file, relative):
-            return place
-    return max((compare(tx, file, log)[0] for log, _ in family), key=lambda place: place.offset, default=Place())
+    if place := _resume(tx, file, family):
+        return place
+    # Without any line of a fork's own, the file agrees no further with the fork than with its parent.
+    entered = [log for line, log in tx.all(_FIRST_OWN_LINES, logs=family) if file.has(line)]
+    return max((compare(tx, file, log)[0] for log in entered), key=lambda place: place.offset, default=Place())
 
 
-def relatives(tx: Transaction, file: LogFile, only: int | None = None) -> list[Relative]:
+def relatives(tx: Transaction, file: LogFile, only: int | None = None) -> list[int]:
     """The logs whose first line is the file's."""
-    return [relative for head, relative in tx.all(_HEADS, first=only or 0, last=only or MAX_LOG) if file.has(head)]
+    return [log for head, log in tx.all(_HEADS, first=only or 0, last=only or MAX_LOG) if file.has(head)]
 
 
 def compare(tx: Transaction, file: LogFile, log: int) -> tuple[Place, Fingerprint | None]:
@@ -75,9 +84,12 @@ def compare(tx: Transaction, file: LogFile, log: int) -> tuple[Place, Fingerprin
     return Place(None, log, last, stated), None
 
 
-def _resume(tx: Transaction, file: LogFile, relative: Relative) -> Place | None:
-    tail = tx.first(_LINES, first=relative.tail, last=relative.tail)
-    return Place(relative.log, None, *tail) if tail and file.has(tail[0]) else None
+def _resume(tx: Transaction, file: LogFile, family: list[int]) -> Place | None:
+    """After the longest of these logs whose last line the file has."""
+    for tail, log, stated in tx.all(_TAILS, logs=family):
+        if file.has(tail):
+            return Place(log, None, tail, stated)
+    return None
 
 
 def _lineage(tx: Transaction, last_log: int) -> Iterator[tuple[Fingerprint, float]]:
@@ -97,14 +109,9 @@ def head(tx: Transaction, log: int) -> Fingerprint:
 
 
 def last_time(tx: Transaction, log: int) -> float:
-    return _tail(tx, log)[1]
+    return tx.one(_TAILS, logs=[log])[2]
 
 
 def length(tx: Transaction, log: int) -> int:
     """The bytes up to the end of its last mirrored line."""
-    return _tail(tx, log)[0].end
-
-
-def _tail(tx: Transaction, log: int) -> tuple[Fingerprint, float]:
-    key = logs.one(tx, log).tail
-    return tx.one(_LINES, first=key, last=key)
+    return tx.one(_TAILS, logs=[log])[0].end
