@@ -471,6 +471,14 @@ def test_a_kill_at_any_point_of_a_save_leaves_the_old_or_the_new(tmp_path, step)
     assert survivors == {step - 1, step}
 
 
+def test_a_half_written_file_of_the_first_release_is_cleared_away(adapter):
+    folder = AdapterFolder(adapter)
+    folder.save(numbered_checkpoint(0))
+    (adapter / ".feedback-store.partial").write_bytes(b"half")
+    folder.save(numbered_checkpoint(1))
+    assert (folder.load().step, len(contents(adapter))) == (1, 3)
+
+
 def test_only_its_owner_can_read_the_adapter(tiny, adapter):
     adapter.mkdir(mode=0o755)
     LocalTrainer(tiny, adapter).train(CORRECTION)

@@ -8,6 +8,7 @@ name the optimizer file that belongs to them, and that file is always whole. A r
 import fcntl
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -25,10 +26,11 @@ CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
 OPTIMIZER_FILE = "optimizer-{step}.safetensors"
 POINT_FILE = "point-{name}.safetensors"
-PARTIAL_FILE = ".feedback-store.partial"
+SCRATCH = ".feedback-store.partial"
 HEADER_KEY = "feedback_store"
 _PARTS = ("weights", "optimizer")
-_UNREADABLE = (OSError, SafetensorError, ValueError, KeyError, TypeError)
+_UNWRITABLE = (OSError, SafetensorError)
+_UNREADABLE = (*_UNWRITABLE, ValueError, KeyError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -76,27 +78,24 @@ class AdapterFolder:
                     raise TrainerError(f"another process has trained the adapter in {self.path}; give each its own")
                 try:
                     self._write(checkpoint, folder, first=progress is None)
-                except OSError:
+                except _UNWRITABLE:
                     self._remove_all_but(progress["step"] if progress else 0)
                     raise
                 # The save is committed, so a failure from here on must not be reported as a failed save.
                 with suppress(OSError):
                     os.fsync(folder)
                     self._remove_all_but(checkpoint.step)
-        except (OSError, SafetensorError) as error:
+        except _UNWRITABLE as error:
             raise TrainerError(f"cannot save the adapter in {self.path}: {describe(error)}") from error
 
     def save_point(self, name: str, checkpoint: Checkpoint) -> None:
         tensors = {f"{part}/{key}": value for part in _PARTS for key, value in getattr(checkpoint, part).items()}
-        content = safetensors.torch.save(tensors, {HEADER_KEY: _progress(checkpoint)})
         try:
             with self._locked() as folder:
-                try:
-                    self._replace(self._point_path(name), content)
-                finally:
-                    (self.path / PARTIAL_FILE).unlink(missing_ok=True)
+                with self._replacing(self._point_path(name)) as partial:
+                    safetensors.torch.save_file(tensors, partial, {HEADER_KEY: _progress(checkpoint)})
                 os.fsync(folder)
-        except OSError as error:
+        except _UNWRITABLE as error:
             raise TrainerError(f"cannot save a restore point in {self.path}: {describe(error)}") from error
 
     def load_point(self, name: str) -> Checkpoint:
@@ -114,25 +113,37 @@ class AdapterFolder:
             raise TrainerError(f"cannot read the restore point {path}: {describe(error)}") from error
 
     def _write(self, checkpoint: Checkpoint, folder: int, *, first: bool) -> None:
-        self._replace(self._optimizer_path(checkpoint.step), safetensors.torch.save(checkpoint.optimizer))
+        with self._replacing(self._optimizer_path(checkpoint.step)) as partial:
+            safetensors.torch.save_file(checkpoint.optimizer, partial)
         if first:
             self.path.chmod(0o700)
-            self._replace(self.path / CONFIG_FILE, json.dumps(checkpoint.config, indent=2, default=sorted).encode())
+            with self._replacing(self.path / CONFIG_FILE) as partial:
+                partial.write_text(json.dumps(checkpoint.config, indent=2, default=sorted))
         os.fsync(folder)
-        header = {"format": "pt", HEADER_KEY: _progress(checkpoint)}
-        self._replace(self.path / WEIGHTS_FILE, safetensors.torch.save(checkpoint.weights, header))
+        with self._replacing(self.path / WEIGHTS_FILE) as partial:
+            header = {"format": "pt", HEADER_KEY: _progress(checkpoint)}
+            safetensors.torch.save_file(checkpoint.weights, partial, header)
 
-    def _replace(self, path: Path, content: bytes) -> None:
-        partial = self.path / PARTIAL_FILE
-        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+    @contextmanager
+    def _replacing(self, path: Path) -> Iterator[Path]:
+        """Gives a path to write to. It is in a folder, as safetensors makes a temporary file of its own beside it."""
+        scratch = self.path / SCRATCH
+        if scratch.is_file():  # a kill of version 0.1 left it
+            scratch.unlink()
+        scratch.mkdir(mode=0o700, exist_ok=True)
+        try:
+            partial = scratch / path.name
+            yield partial
+            partial.chmod(0o600)
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def _read_progress(self) -> dict[str, Any] | None:
         """The step and baseline on disk, or None if the folder is free to use. Refuses a folder that is not ours."""
-        names = {entry.name for entry in self.path.iterdir()} - {PARTIAL_FILE}
+        names = {entry.name for entry in self.path.iterdir()} - {SCRATCH}
         first_optimizer = self._optimizer_path(0).name
         empty_or_killed_in_first_save: tuple[set[str], ...] = (set(), {first_optimizer}, {first_optimizer, CONFIG_FILE})
         if names in empty_or_killed_in_first_save:
@@ -145,7 +156,7 @@ class AdapterFolder:
         raise TrainerError(f"{self.path} is not empty and holds no adapter saved by feedback-store; choose another")
 
     def _remove_all_but(self, step: int) -> None:
-        for path in (self.path / PARTIAL_FILE, *self.path.glob(OPTIMIZER_FILE.format(step="[0-9]*"))):
+        for path in self.path.glob(OPTIMIZER_FILE.format(step="[0-9]*")):
             if path != self._optimizer_path(step):
                 path.unlink(missing_ok=True)
 
