@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import subprocess
 
 import pytest
@@ -7,6 +8,11 @@ from daemon import Daemon
 from support import COMMAND, Clock
 
 from feedback_store import FeedbackStore
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
