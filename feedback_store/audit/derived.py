@@ -4,7 +4,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, zip_longest
 from typing import Any, NamedTuple
 
 from sqlalchemy import func, literal, literal_column, select, union_all
@@ -65,7 +65,7 @@ _MISNAMED = pairs(
     select(steps.c.record_name, steps.c.record).where(steps.c.record_name != literal_column(sql_id_of("record")))
 )
 _TALLIES = Query(select(tallies).where(tallies.c.records != 0), lambda row: (tuple(row[:3]), row[3]))
-_NODES = rows(_Node, select_fields(_Node, tree).where(tree.c.level == parameter("level")))
+_NODES = rows(_Node, select_fields(_Node, tree).where(tree.c.level == parameter("level")).order_by(tree.c.node))
 _c = counters.c
 _COUNTERS = pairs(select(_c.family + " " + _c.name, _c.total).where(_c.family.not_in(["ticks", "gaps"]), _c.total != 0))
 _COUNTED = pairs(
@@ -131,24 +131,21 @@ def _is_superseded_by(records: Records, index: int, key: int | None) -> bool:
 
 def _check_tree(tx: Transaction, model: Model) -> None:
     for level, dropped_bits in enumerate(accumulate(LEVEL_BITS)):
-        stored, expected = tx.all(_NODES, level=level), dict(_nodes(model, dropped_bits))
-        _same_entries(
-            f"the pool's level {level}, node",
-            {node: (newest, size) for node, newest, size, _ in stored},
-            {node: (newest, size) for node, newest, size, _ in expected.values()},
-        )
-        for node, _, _, weight in stored:
-            if not math.isclose(weight, expected[node].weight):
-                _same(f"the weight of the pool's level {level}, node {node}", weight, expected[node].weight)
+        for pair in zip_longest(tx.stream(_NODES, level=level), _nodes(model, dropped_bits)):
+            what = f"the pool's level {level}, node"
+            _same_entries(what, *({one.node: (one.newest, one.size)} if one else {} for one in pair))
+            stored, expected = pair
+            if not math.isclose(stored.weight, expected.weight):
+                _same(f"the weight of {what} {stored.node}", stored.weight, expected.weight)
 
 
-def _nodes(model: Model, dropped_bits: int) -> Iterator[tuple[int, _Node]]:
+def _nodes(model: Model, dropped_bits: int) -> Iterator[_Node]:
     keys, half_life = model.records.keys, model.policy.half_life_s
     eligible = (index for index, status in enumerate(model.status) if status is RecordStatus.ELIGIBLE)
     for node, below in groupby(eligible, lambda index: keys[index] >> dropped_bits):
         times = array("d", map(model.records.times.__getitem__, below))
         newest = max(times)
-        yield node, _Node(node, newest, len(times), math.fsum(math.exp2((time - newest) / half_life) for time in times))
+        yield _Node(node, newest, len(times), math.fsum(math.exp2((time - newest) / half_life) for time in times))
 
 
 def _same(what: str, stored: object, expected: object) -> None:

@@ -31,7 +31,7 @@ class Verified:
 
 
 def verify(db: Database, logs: Sequence[Path]) -> Verified:
-    with db.read() as tx:
+    with db.scan() as tx:
         if (damage := tx.one(_INTEGRITY)) != "ok":
             raise MismatchError(f"SQLite finds the file damaged ({' '.join(damage.split())}): restore a backup")
         unmirrored = {str(log): mirror.check_against(tx, log) for log in logs}

@@ -22,7 +22,7 @@ from .query import Compiler
 from .transaction import Transaction
 
 BUSY_TIMEOUT_S = 30.0
-_CACHE_KIB, _MAX_CACHE_KIB = 32_000, 160_000
+_SCAN_CACHE_KIB, _CACHE_KIB, _MAX_CACHE_KIB = 8_000, 32_000, 160_000
 _PRAGMAS = f"""
 PRAGMA synchronous = FULL;  -- a replay must survive power loss before it is sent
 PRAGMA fullfsync = ON;  -- the same on macOS
@@ -52,6 +52,15 @@ def _dialect() -> Dialect:
     return engine.dialect
 
 
+@contextmanager
+def _cache_of(tx: Transaction, kibibytes: int) -> Iterator[None]:
+    tx.connection.exec_driver_sql(f"PRAGMA cache_size = -{kibibytes}")
+    try:
+        yield
+    finally:
+        tx.connection.exec_driver_sql(f"PRAGMA cache_size = -{_CACHE_KIB}")
+
+
 class Database:
     """Opens the store on first use. `prepare` then gets it ready, and is told whether it may be a new one."""
 
@@ -76,11 +85,14 @@ class Database:
     @contextmanager
     def bulk_write(self) -> Iterator[Transaction]:
         """With a cache that grows with the store, as new lines land all over the indexes of hashes."""
-        with self.write() as tx:
-            room = min(_CACHE_KIB + self.path.stat().st_size // 2**14, _MAX_CACHE_KIB)
-            tx.connection.exec_driver_sql(f"PRAGMA cache_size = -{room}")
+        with self.write() as tx, _cache_of(tx, min(_CACHE_KIB + self.path.stat().st_size // 2**14, _MAX_CACHE_KIB)):
             yield tx
-            tx.connection.exec_driver_sql(f"PRAGMA cache_size = -{_CACHE_KIB}")
+
+    @contextmanager
+    def scan(self) -> Iterator[Transaction]:
+        """For reading the whole store through. A cache is little use for that, and each sort takes as much again."""
+        with self.read() as tx, _cache_of(tx, _SCAN_CACHE_KIB):
+            yield tx
 
     @contextmanager
     def rehearsal(self) -> Iterator[Transaction]:
