@@ -131,12 +131,16 @@ def _is_superseded_by(records: Records, index: int, key: int | None) -> bool:
 
 def _check_tree(tx: Transaction, model: Model) -> None:
     for level, dropped_bits in enumerate(accumulate(LEVEL_BITS)):
-        for pair in zip_longest(tx.stream(_NODES, level=level), _nodes(model, dropped_bits)):
-            what = f"the pool's level {level}, node"
-            _same_entries(what, *({one.node: (one.newest, one.size)} if one else {} for one in pair))
-            stored, expected = pair
+        what = f"the pool's level {level}, node"
+        for stored, expected in zip_longest(tx.stream(_NODES, level=level), _nodes(model, dropped_bits)):
+            _same_entries(what, _as_entry(stored), _as_entry(expected))
             if not math.isclose(stored.weight, expected.weight):
                 _same(f"the weight of {what} {stored.node}", stored.weight, expected.weight)
+
+
+def _as_entry(node: _Node | None) -> dict[int, tuple[float, int]]:
+    """Without the weight, which is only compared roughly. Empty for the side that has run out of nodes."""
+    return {node.node: (node.newest, node.size)} if node else {}
 
 
 def _nodes(model: Model, dropped_bits: int) -> Iterator[_Node]:

@@ -21,6 +21,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from ..errors import TrainerError, describe
+from ..files import OWNER_ONLY, sync
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
@@ -134,9 +135,8 @@ class AdapterFolder:
         try:
             partial = scratch / path.name
             yield partial
-            partial.chmod(0o600)
-            with partial.open("rb") as file:
-                os.fsync(file.fileno())
+            partial.chmod(OWNER_ONLY)
+            sync(partial)
             partial.replace(path)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
